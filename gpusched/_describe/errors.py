@@ -1,0 +1,138 @@
+"""Every error that gpusched raises."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+
+class ValidationCode(StrEnum):
+    """Which rule a refused submission broke. docs/errors.md explains each."""
+
+    # Geometry and resources
+    GEOMETRY = auto()
+    GRID_DIMENSION = auto()
+    BLOCK_DIMENSION = auto()
+    KERNEL_THREADS = auto()
+    DEVICE_THREADS = auto()
+    REQUIRED_BLOCK = auto()
+    REGISTERS = auto()
+    SHARED_MEMORY = auto()
+    OCCUPANCY = auto()
+    COOPERATIVE_GRID = auto()
+    CLUSTER_DIVISIBILITY = auto()
+    CLUSTER_DIMENSIONS = auto()
+    CLUSTER_SIZE = auto()
+    ATTRIBUTE = auto()
+
+    # Arguments
+    ARGUMENT_COUNT = auto()
+    ARGUMENT_TYPE = auto()
+    ARGUMENT_RANGE = auto()
+    ARRAY_DTYPE = auto()
+    ARRAY_LAYOUT = auto()
+    ARRAY_ALIGNMENT = auto()
+    ARRAY_READ_ONLY = auto()
+    ARRAY_MEMORY = auto()
+    ARRAY_EXTENT = auto()
+    STREAM = auto()
+
+    # Descriptions and settings
+    SIGNATURE = auto()
+    SOURCE = auto()
+    OPTION = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """One message from the compiler. `severity` is "error", "warning" or "info"."""
+
+    severity: str
+    message: str
+    kernel: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class GpuSchedError(Exception):
+    """The base of every gpusched error."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle drops `__cause__`, and a vendor's error may not survive the trip. Its text does.
+        cause = self.__cause__
+        if cause is not None and not isinstance(cause, GpuSchedError):
+            cause = GpuSchedError(f"{type(cause).__name__}: {cause}")
+        return type(self), self.args, {**self.__dict__, "__cause__": cause}
+
+
+class ValidationError(GpuSchedError, ValueError):
+    """A submission was refused before any backend saw it. Nothing has changed."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: ValidationCode = ValidationCode.OPTION,
+        requested: object = None,
+        limit: object = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.requested = requested
+        self.limit = limit
+
+
+class ArgumentError(ValidationError):
+    """An argument does not fit its parameter."""
+
+
+class CompileError(GpuSchedError):
+    """A kernel could not be compiled, loaded or found."""
+
+    def __init__(
+        self, message: str, *, log: str = "", diagnostics: tuple[Diagnostic, ...] = ()
+    ) -> None:
+        super().__init__(message)
+        self.log = log
+        self.diagnostics = diagnostics
+
+
+class Overloaded(GpuSchedError):
+    """The scheduler has more work than it can take. Trying again later may succeed."""
+
+
+class QueueFull(Overloaded):
+    """`submit_nowait` would have had to wait."""
+
+
+class QueueTimeout(Overloaded):
+    """The launch did not leave the queue within its `queue_timeout`, and will never run."""
+
+
+class UnsupportedFeature(GpuSchedError):
+    """The driver, the device or the backend lacks something that was asked for."""
+
+
+class BackendUnavailable(GpuSchedError):
+    """A backend, or something it needs, is missing or broken."""
+
+
+class LaunchCancelled(GpuSchedError):
+    """The launch was cancelled before it ran."""
+
+
+class DependencyFailed(GpuSchedError):
+    """The launch did not run, because work that it depends on did not."""
+
+
+class OutOfMemory(GpuSchedError):
+    """An allocation failed. Only the request that needed it is affected."""
+
+
+class DeviceFault(GpuSchedError):
+    """A kernel faulted, and the device can run nothing more."""
+
+
+class SchedulerClosed(GpuSchedError):
+    """The scheduler is not open."""

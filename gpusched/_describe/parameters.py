@@ -1,0 +1,62 @@
+"""A kernel's parameters, as the compiler, a signature or an image describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+
+class Kind(StrEnum):
+    """The family of a C type. An enum has the kind of its underlying integer."""
+
+    BOOL = auto()
+    INT = auto()
+    UINT = auto()
+    CHAR = auto()  # plain `char` and `std::byte`: one byte, of either signedness
+    FLOAT = auto()
+    BFLOAT = auto()
+    COMPLEX = auto()
+    POINTER = auto()
+    STRUCT = auto()  # only its size and alignment are known
+    VOID = auto()  # as a pointee only; incomplete types too
+    INTEGER_BITS = auto()  # from PTX: an integer of unknown sign or, at 8 bytes, a pointer
+    BITS = auto()  # from an image: only the size is known
+
+
+@dataclass(frozen=True, slots=True)
+class CType:
+    """A C type. A vector such as `float4` has its element's kind, and `size` covers all lanes."""
+
+    name: str
+    kind: Kind
+    size: int
+    alignment: int
+    lanes: int = 1
+    pointee: CType | None = None
+    const: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One parameter, and where it lies in the packed arguments.
+
+    `extent` is the number of pointees that a signature states, as written there ("m*k").
+    """
+
+    type: CType
+    offset: int
+    name: str | None = None
+    extent: str | None = None
+
+
+def lay_out(types: Iterable[CType]) -> list[int]:
+    """The offset of each of `types` in a kernel's parameter block."""
+    offsets, end = [], 0
+    for ctype in types:
+        offsets.append(end + -end % ctype.alignment)
+        end = offsets[-1] + ctype.size
+    return offsets

@@ -1,0 +1,1 @@
+"""The checks that every submission passes. Pure: no CUDA, threads or I/O."""

@@ -1,0 +1,1 @@
+"""What runs when, and on which stream. Pure: no threads, clock or event loop."""

@@ -1,0 +1,1 @@
+"""The scheduler: the only layer that knows about event loops and threads."""

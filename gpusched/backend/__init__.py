@@ -1,0 +1,24 @@
+"""What a plugin implements. docs/writing-a-backend.md is the tutorial."""
+
+from .._describe.capabilities import Capability
+from .._describe.image import Image, JitOptions, ResourceUsage
+from ._base import API_VERSION, LEGACY_STREAM, Backend, LaunchSpec
+from ._hooks import NoDriver, Offer, hookimpl
+from ._pump import Command, Opcode, Pump
+
+__all__ = [
+    "API_VERSION",
+    "LEGACY_STREAM",
+    "Backend",
+    "Capability",
+    "Command",
+    "Image",
+    "JitOptions",
+    "LaunchSpec",
+    "NoDriver",
+    "Offer",
+    "Opcode",
+    "Pump",
+    "ResourceUsage",
+    "hookimpl",
+]

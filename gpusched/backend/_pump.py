@@ -1,0 +1,76 @@
+"""The pump: it issues work off the event loop's thread, and reports what has finished."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, Final, Protocol
+
+from .._describe.errors import GpuSchedError
+
+
+class Opcode:
+    """The first item of a `Command`. Plain ints, since a pump reads one for every launch."""
+
+    LAUNCH: Final = 0
+    """`(LAUNCH, plan, arguments)`"""
+    COPY: Final = 1
+    """`(COPY, destination, source, nbytes)`"""
+    ZERO: Final = 2
+    """`(ZERO, address, nbytes)`"""
+
+
+Command = tuple[Any, ...]
+
+
+class Pump(Protocol):
+    """Takes jobs in order and gives each a ticket, counting up from 1. It holds no policy.
+
+    Every method but `close` is called on the event loop's thread, and never waits for the driver.
+    Most backends need not write one: the core's threaded pump drives any `Backend`.
+    """
+
+    name: str
+
+    def submit(
+        self,
+        stream: int,
+        commands: Sequence[Command],
+        waits: Sequence[int],
+        producers: Sequence[int],
+    ) -> int:
+        """Run `commands` on one of the pump's streams.
+
+        They start after the jobs whose tickets are in `waits`, and after whatever the frameworks'
+        streams in `producers` hold. The caller keeps `commands` alive until the job has finished.
+        """
+
+    def signal(self, stream: int, waits: Sequence[int]) -> int:
+        """Make a framework's stream wait for these tickets. Finished once that is queued."""
+
+    def watch(self, event: int) -> int:
+        """A job that finishes when `event`, which an earlier job records, is complete."""
+
+    def poll(self) -> list[int]:
+        """Take the tickets that have finished since the last call."""
+
+    def device_time(self, ticket: int) -> tuple[float, float] | None:
+        """With timing on, take a finished job's start, on `time.perf_counter`, and its seconds."""
+
+    def failure(self) -> tuple[int, GpuSchedError] | None:
+        """The ticket and error that have stopped the pump, if any have.
+
+        A `DeviceFault` stops it for good. After any other error the job skips its remaining
+        commands and still finishes, but no later job is issued before `resume`.
+        """
+
+    def resume(self, skip: Collection[int]) -> None:
+        """Go on after a refusal. The jobs in `skip` wait and finish, but run no commands."""
+
+    def fileno(self) -> int:
+        """A descriptor that turns readable, after `rest`, when there is something to report."""
+
+    def rest(self) -> bool:
+        """Clear the descriptor and ask for a wake-up. False means: poll again soon instead."""
+
+    def close(self) -> None:
+        """Stop the thread and free the pump's own resources. Unissued jobs are dropped."""
