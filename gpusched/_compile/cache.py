@@ -1,0 +1,109 @@
+"""The disk cache of compiler output, shared between processes with no lock.
+
+An entry is one file, renamed into place when complete and checksummed together with its key. The
+cache only ever saves time: whatever goes wrong with it is a miss.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import struct
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+MAX_BYTES = 512 << 20
+
+_FORMAT = b"gpusched cache 1"
+_SUFFIX = ".gpusched"
+_SIZES = struct.Struct("<QQ")
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+_BLOCK_SIZE = 4096  # the least that a file takes on disk
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """What one run of a compiler gave. `lowered` maps name expressions to their symbols."""
+
+    log: str
+    lowered: dict[str, str] = field(default_factory=dict)
+    ptx: bytes = b""
+    cubin: bytes = b""
+
+
+def key_of(*facts: object) -> str:
+    """The key for output that these facts determine. Each must have a faithful repr."""
+    return hashlib.sha256(_FORMAT + ascii(facts).encode()).hexdigest()
+
+
+def load(key: str) -> Output | None:
+    """The entry for `key`, if there is an intact one."""
+    try:
+        path = _folder() / f"{key}{_SUFFIX}"
+        if not path.is_file() or path.stat().st_size > MAX_BYTES:
+            return None
+        output = decode(key, path.read_bytes())
+    except (OSError, RuntimeError):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # eviction goes by this time
+    return output
+
+
+def store(key: str, output: Output) -> None:
+    """Save an entry, and evict the least recently used ones beyond `MAX_BYTES`."""
+    with suppress(OSError, RuntimeError):
+        folder = _folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A partial file has the suffix too, so one that a crash leaves is evicted in its turn.
+        descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial-", folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(encode(key, output))
+            os.replace(partial, folder / f"{key}{_SUFFIX}")
+        finally:
+            Path(partial).unlink(missing_ok=True)
+        _evict(folder)
+
+
+def encode(key: str, output: Output) -> bytes:
+    text = json.dumps([output.log, output.lowered]).encode()
+    body = _SIZES.pack(len(text), len(output.ptx)) + text + output.ptx + output.cubin
+    return _checksum(key, body) + body
+
+
+def decode(key: str, entry: bytes) -> Output | None:
+    checksum, body = entry[:_CHECKSUM_SIZE], entry[_CHECKSUM_SIZE:]
+    if checksum != _checksum(key, body):
+        return None
+    text_size, ptx_size = _SIZES.unpack_from(body)
+    ptx_at = _SIZES.size + text_size
+    log, lowered = json.loads(body[_SIZES.size : ptx_at])
+    return Output(log, lowered, body[ptx_at : ptx_at + ptx_size], body[ptx_at + ptx_size :])
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).digest()
+
+
+def _folder() -> Path:
+    """Raises `RuntimeError` for a user who has no home."""
+    if chosen := os.environ.get("GPUSCHED_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpusched"
+
+
+def _evict(folder: Path) -> None:
+    entries = []
+    for path in folder.glob(f"*{_SUFFIX}"):
+        with suppress(FileNotFoundError):  # another process is evicting too
+            status = path.stat()
+            entries.append((status.st_mtime_ns, max(status.st_size, _BLOCK_SIZE), path))
+    kept = 0
+    for _, size, path in sorted(entries, reverse=True):
+        kept += size
+        if kept > MAX_BYTES:
+            path.unlink(missing_ok=True)
