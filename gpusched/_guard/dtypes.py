@@ -1,0 +1,56 @@
+"""Element types as NumPy dtypes, including those that NumPy lacks."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .._describe.parameters import CType, Kind
+
+_LETTERS = {Kind.BOOL: "b", Kind.INT: "i", Kind.UINT: "u", Kind.FLOAT: "f", Kind.COMPLEX: "c"}
+
+
+@cache
+def stand_in(name: str, size: int) -> np.dtype[Any]:
+    """A dtype for a type that NumPy lacks: a record whose one field has that type's name."""
+    bits = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
+    return np.dtype([(name, bits)], metadata={"stands_for": name})
+
+
+BFLOAT16 = stand_in("bfloat16", 2)
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """What people call this type. A stand-in has the same name as the ml_dtypes type."""
+    return str(dtype.metadata.get("stands_for", dtype) if dtype.metadata else dtype)
+
+
+def canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype`, or `BFLOAT16` for the ml_dtypes one, so that the two compare equal."""
+    return BFLOAT16 if dtype.type.__name__ == "bfloat16" else dtype
+
+
+def lane_dtype(ctype: CType) -> np.dtype[Any] | None:
+    """The dtype of a number, or of one lane of a vector, if there is just one that fits."""
+    size = ctype.size // ctype.lanes
+    if ctype.kind is Kind.BFLOAT:
+        return BFLOAT16
+    if ctype.kind not in _LETTERS or (size > 8 and ctype.kind is not Kind.COMPLEX):
+        return None
+    return np.dtype(f"{_LETTERS[ctype.kind]}{size}")
+
+
+def leaves(dtype: np.dtype[Any]) -> set[np.dtype[Any]]:
+    """The plain types inside a record, however deep. A plain type is its own one leaf."""
+    dtype = canonical(dtype.base)
+    if dtype.names is None or dtype == BFLOAT16:
+        return {dtype}
+    return {leaf for name in dtype.names for leaf in leaves(dtype[name])}
+
+
+def is_native(dtype: np.dtype[Any]) -> bool:
+    """Whether every number in `dtype` has the device's byte order."""
+    # NumPy's own `isnative` does not look inside a field that is an array.
+    return all(leaf.isnative for leaf in leaves(dtype))

@@ -1,0 +1,192 @@
+"""What each parameter accepts, worked out once for a kernel, and the words for a refusal."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._describe.access import READ, READWRITE, Marked, Pointer
+from .._describe.errors import ArgumentError, ValidationCode
+from .._describe.extents import Extent, names_in, parse_extent
+from .._describe.parameters import CType, Kind, Parameter
+from .arrays import find_view, permitted_access
+from .elements import check_elements
+from .frameworks import how_to_make_contiguous, is_a, source_of
+from .scalars import FLOAT_CODES, shown, wrong_type
+from .views import ArrayView, Place
+
+_SIGNED_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
+_UNTYPED = (Kind.BITS, Kind.INTEGER_BITS)
+_MAX_REMEMBERED_DTYPES = 32
+
+
+def takes_arrays(ctype: CType) -> bool:
+    """Whether this is a pointer, or could be one for all that the image says."""
+    return ctype.kind is Kind.POINTER or (ctype.kind in _UNTYPED and ctype.size == 8)
+
+
+class ValueSlot:
+    """A parameter that is passed by value.
+
+    `code` is its `struct` format. That packs any value of the type `usual` correctly, or fails.
+    """
+
+    __slots__ = ("code", "ctype", "index", "offset", "unpack", "usual", "what")
+
+    def __init__(self, index: int, parameter: Parameter, what: str) -> None:
+        self.index = index
+        self.offset = parameter.offset
+        self.ctype = parameter.type
+        self.what = what
+        self.code, self.usual = _format(parameter.type)
+        self.unpack = struct.Struct("<" + self.code).unpack
+
+
+def _format(ctype: CType) -> tuple[str, type | None]:
+    if ctype.lanes == 1 and ctype.size in _SIGNED_CODES:
+        if ctype.kind is Kind.FLOAT:
+            return FLOAT_CODES[ctype.size], float
+        if ctype.kind is Kind.BOOL:
+            return "?", bool
+        if ctype.kind is Kind.UINT:
+            return _SIGNED_CODES[ctype.size].upper(), int
+        if ctype.kind in (Kind.INT, Kind.CHAR, *_UNTYPED):
+            return _SIGNED_CODES[ctype.size], int
+    return f"{ctype.size}s", None
+
+
+class PointerSlot:
+    """A parameter that takes arrays. If it is `untyped`, it takes 8-byte values too.
+
+    `groups` remembers each dtype that was accepted, as its framework spells it, and how many
+    elements of that type make one pointee.
+    """
+
+    __slots__ = (
+        "access",
+        "alignment",
+        "code",
+        "ctype",
+        "extent",
+        "extent_text",
+        "groups",
+        "index",
+        "offset",
+        "pointee_size",
+        "untyped",
+        "what",
+    )
+
+    def __init__(
+        self, index: int, parameter: Parameter, what: str, integers: Mapping[str, int]
+    ) -> None:
+        pointee = parameter.type.pointee
+        sized = pointee if pointee is not None and pointee.kind is not Kind.VOID else None
+        self.index = index
+        self.offset = parameter.offset
+        self.ctype = parameter.type
+        self.what = what
+        self.code = "Q"
+        self.untyped = parameter.type.kind in _UNTYPED
+        self.access = READ if pointee is not None and pointee.const else READWRITE
+        self.alignment = sized.alignment if sized else 1
+        self.pointee_size = sized.size if sized else 1
+        self.groups: dict[object, int] = {}
+        self.extent_text = parameter.extent or ""
+        self.extent: Extent | None = None
+        if parameter.extent is not None:
+            self.extent = parse_extent(parameter.extent, integers)
+
+    def check(self, argument: object, place: Place) -> tuple[ArrayView, int] | None:
+        """Return the argument's view and access, or None if it is a value for an untyped slot."""
+        access, strided = self.access, False
+        marked = isinstance(argument, Marked)
+        if isinstance(argument, Marked):
+            access, strided = argument.access or access, argument.strided
+            argument = argument.target
+        if argument is None:
+            argument = Pointer(0, 0, None)
+
+        view = find_view(argument, place, self.what)
+        if view is None:
+            if self.untyped and not marked:
+                return None
+            raise wrong_type(argument, self.ctype, self.what)
+
+        if type(view.owner) is not Pointer:
+            self._remember(view, check_elements(view, self.ctype, self.what))
+        if not (view.contiguous or strided):
+            raise self._not_contiguous(view)
+        self._check_alignment(view)
+        return view, permitted_access(view, access, self.what)
+
+    def _remember(self, view: ArrayView, group: int) -> None:
+        if len(self.groups) < _MAX_REMEMBERED_DTYPES:
+            source: Any = source_of(view)
+            self.groups[source.dtype if is_a(source, "torch", "Tensor") else view.dtype] = group
+
+    def _not_contiguous(self, view: ArrayView) -> ArgumentError:
+        return ArgumentError(
+            f"{self.what} is not C-contiguous (shape {view.shape}, strides {view.strides} in "
+            "bytes), and the kernel receives only an address. Copy it with "
+            f"{how_to_make_contiguous(view)}, or pass strided(x) if the kernel knows the strides.",
+            code=ValidationCode.ARRAY_LAYOUT,
+            requested=view.strides,
+        )
+
+    def _check_alignment(self, view: ArrayView) -> None:
+        is_placed = view.host is None and (view.nbytes or type(view.owner) is Pointer)
+        if is_placed and view.address % self.alignment:
+            raise self.misaligned(f"starts at the address {view.address:#x}")
+        if view.strides is not None:
+            # Steps along a last axis that is split into pointees stay inside those pointees.
+            axes = len(view.shape) - (view.dtype.itemsize < self.pointee_size)
+            steps = zip(view.shape[:axes], view.strides[:axes], strict=True)
+            if any(length > 1 and step % self.alignment for length, step in steps):
+                raise self.misaligned(f"has the strides {view.strides}")
+
+    def misaligned(self, how: str) -> ArgumentError:
+        return ArgumentError(
+            f"{self.what} is `{self.ctype}`, which must be aligned to {self.alignment} bytes, but "
+            f"the array {how}. Pass a copy, or slice it at a multiple of {self.alignment} bytes.",
+            code=ValidationCode.ARRAY_ALIGNMENT,
+            limit=self.alignment,
+        )
+
+    def check_extent(
+        self, view: ArrayView, values: Sequence[Any], integers: Mapping[str, int]
+    ) -> None:
+        """Refuse an array that ends before the extent that the signature states."""
+        is_unsized = type(view.owner) is Pointer and view.address and not view.nbytes
+        if self.extent is None or is_unsized:
+            return
+
+        held = (view.end - view.address) // self.pointee_size
+        needed: int | None = None
+        try:
+            needed = self.extent(values)
+        except ZeroDivisionError:
+            problem = "divides by zero. Correct those arguments."
+        else:
+            if 0 <= needed <= held:
+                return
+            problem = f"is {shown(needed)}" + _shortfall(needed, held, view)
+
+        names = names_in(self.extent_text)
+        given = ", ".join(f"{name}={values[integers[name]]}" for name in names)
+        raise ArgumentError(
+            f"{self.what} has the extent [{self.extent_text}], which "
+            + (f"with {given} {problem}" if given else problem),
+            code=ValidationCode.ARRAY_EXTENT,
+            requested=needed,
+            limit=held,
+        )
+
+
+def _shortfall(needed: int, held: int, view: ArrayView) -> str:
+    if needed < 0:
+        return ". A length cannot be negative: correct those arguments."
+    if type(view.owner) is Pointer and not view.address:
+        return ", but it is null. Pass an array, or state no extent for an optional pointer."
+    return f", but the array holds only {held}. Pass a larger array, or a smaller length."

@@ -1,0 +1,237 @@
+"""One description for every kind of array, and for the device that it must be on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._describe.errors import ArgumentError, ValidationCode
+from .._describe.info import MemoryKind, PointerInfo
+
+Span = tuple[int, int, int, object]
+"""Start, end, access and owner. Holding the owner keeps the memory alive."""
+
+Producer = tuple[int, object]
+"""A CUDA stream's handle, and an object that keeps that stream alive."""
+
+LEGACY_STREAM = 1
+PER_THREAD_STREAM = 2
+
+
+class NeedsExport(Exception):
+    """Reading this array could block, so `export` must do it on a worker thread."""
+
+
+class Place:
+    """A scheduler's device, as far as the guard needs to know it."""
+
+    __slots__ = ("backend_name", "device", "is_capturing", "is_gpu", "pointer_info")
+
+    def __init__(
+        self,
+        device: int,
+        is_gpu: bool,
+        backend_name: str,
+        pointer_info: Callable[[int], PointerInfo],
+        is_capturing: Callable[[int], bool],
+    ) -> None:
+        self.device = device
+        self.is_gpu = is_gpu
+        self.backend_name = backend_name
+        self.pointer_info = pointer_info
+        self.is_capturing = is_capturing
+
+
+class ArrayView:
+    """Where an array's elements are, and what they are.
+
+    `address` is that of the first element and `nbytes` counts the elements alone. All of them lie
+    from `start` to `end`, with any gaps between them. `strides` is in bytes, and is None if the
+    array is `contiguous`, which means C order. `host` is set for memory that must be staged.
+    `snapshot` is a copy that `capture` took, in case the array is to be passed by value.
+    """
+
+    __slots__ = (
+        "address",
+        "contiguous",
+        "dtype",
+        "end",
+        "host",
+        "nbytes",
+        "owner",
+        "producer",
+        "shape",
+        "snapshot",
+        "start",
+        "strides",
+        "writable",
+    )
+
+    def __init__(
+        self,
+        address: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        owner: Any,
+        *,
+        strides: tuple[int, ...] | None = None,
+        writable: bool = True,
+        producer: Producer | None = None,
+        host: NDArray[Any] | None = None,
+    ) -> None:
+        self.address = address
+        self.shape = shape
+        self.dtype = dtype
+        self.owner = owner
+        self.writable = writable
+        self.producer = producer
+        self.host = host
+        self.snapshot: NDArray[Any] | None = None
+        self.nbytes: int = math.prod(shape) * dtype.itemsize
+
+        if strides is None or not self.nbytes or _is_c_order(shape, strides, dtype.itemsize):
+            self.strides = None
+            self.start = address
+            self.end = address + self.nbytes
+        else:
+            reaches = [(length - 1) * step for length, step in zip(shape, strides, strict=True)]
+            self.strides = strides
+            self.start = address + sum(reach for reach in reaches if reach < 0)
+            self.end = address + sum(reach for reach in reaches if reach > 0) + dtype.itemsize
+        self.contiguous = self.strides is None
+
+    def __repr__(self) -> str:
+        side = "device" if self.host is None else "host"
+        return f"<ArrayView {self.dtype} {self.shape} at {self.address:#x} on the {side}>"
+
+
+class SchedulerArray:
+    """What the guard knows of a `DeviceArray`. Its view's owner has a `released` flag."""
+
+    __slots__ = ("_place", "_view")
+
+    _place: Place
+    _view: ArrayView | None
+
+
+class Borrowed:
+    """The owner of memory that its array alone does not keep alive.
+
+    A tensor can be given new storage and a JAX array can be donated, so `hold` is kept as well.
+    """
+
+    __slots__ = ("array", "hold")
+
+    def __init__(self, array: object, hold: object) -> None:
+        self.array = array
+        self.hold = hold
+
+
+def device_view(
+    address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object
+) -> ArrayView:
+    """A writable, contiguous view of device memory."""
+    return ArrayView(address, shape, dtype, owner)
+
+
+def on_host(view: ArrayView) -> ArrayView:
+    """Mark `view` as host memory, by giving it a NumPy array over the same bytes."""
+    if view.nbytes:
+        view.host = np.asarray(_HostMemory(view)).view(view.dtype)
+    else:
+        view.host = np.empty(view.shape, view.dtype)
+    return view
+
+
+class _HostMemory:
+    def __init__(self, view: ArrayView) -> None:
+        self.owner = view.owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (view.address, not view.writable),
+            "shape": view.shape,
+            "strides": view.strides,
+            "typestr": f"|V{view.dtype.itemsize}",
+        }
+
+
+def producer_of(handle: int, owner: object) -> Producer:
+    """The pump's thread has a default stream of its own, so the legacy one stands in for both."""
+    return (handle, owner) if handle > PER_THREAD_STREAM else (LEGACY_STREAM, None)
+
+
+def check_producer(producer: Producer, place: Place, what: str) -> None:
+    """Refuse a stream that is being captured: its work is being noted down, not run."""
+    handle = producer[0]
+    if handle != LEGACY_STREAM and place.is_capturing(handle):
+        raise ArgumentError(
+            f"{what} comes from the stream {handle:#x}, which is being captured into a CUDA "
+            "graph. Make this call outside the capture.",
+            code=ValidationCode.STREAM,
+            requested=handle,
+        )
+
+
+def require_gpu(place: Place, what: str) -> None:
+    """Refuse a framework's GPU array where there is no GPU to use it."""
+    if not place.is_gpu:
+        raise ArgumentError(
+            f"{what} is in GPU memory, which the {place.backend_name} backend cannot reach. "
+            'Copy it to the host, or use Scheduler(backend="gpu").',
+            code=ValidationCode.ARRAY_MEMORY,
+        )
+
+
+def require_device(device: int | None, place: Place, what: str) -> None:
+    """Refuse memory of another GPU."""
+    if device != place.device:
+        raise ArgumentError(
+            f"{what} is on device {device}, but this scheduler runs on device {place.device}. "
+            f"Copy it there, or use Scheduler(device={device}).",
+            code=ValidationCode.ARRAY_MEMORY,
+            requested=device,
+            limit=place.device,
+        )
+
+
+def locate(view: ArrayView, place: Place, what: str) -> ArrayView:
+    """Ask the backend about memory that no framework vouches for, and use the device's address."""
+    first = _reachable(view.start, place, what)
+    if view.end - view.start > 1:
+        _reachable(view.end - 1, place, what)
+
+    if first.kind is MemoryKind.HOST and first.device_address is not None:
+        shift = first.device_address - view.start
+        view.address += shift
+        view.start += shift
+        view.end += shift
+    return view
+
+
+def _reachable(address: int, place: Place, what: str) -> PointerInfo:
+    info = place.pointer_info(address)
+    unmapped = info.kind is MemoryKind.HOST and info.device_address is None
+    if unmapped or info.kind is MemoryKind.UNREGISTERED:
+        raise ArgumentError(
+            f"{what} covers the address {address:#x}, which is not memory that the "
+            f"{place.backend_name} backend's device can reach. Check its address and size, and "
+            "that it has not been freed. Pass host memory as a NumPy array.",
+            code=ValidationCode.ARRAY_MEMORY,
+            requested=address,
+        )
+    if info.kind is MemoryKind.DEVICE and info.device is not None:
+        require_device(info.device, place, what)
+    return info
+
+
+def _is_c_order(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    expected = itemsize
+    for length, step in zip(reversed(shape), reversed(strides), strict=True):
+        if length != 1 and step != expected:
+            return False
+        expected *= length
+    return True
