@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 _MOST_BYTES = 64 << 20
@@ -13,57 +15,80 @@ _MOST_BYTES = 64 << 20
 _BLANK = rb"(?:[ \t]|/\*[^\n]{0,200}?\*/)*+"
 _INCLUDE = re.compile(
     rb"(?:#%b(?:include_next|include|embed)\b|__has_include(?:_next)?%b\()%b"
-    rb'(?:["<](?P<name>[^">\n]{1,4096})[">]|(?P<macro>\w))' % (_BLANK, _BLANK, _BLANK)
+    rb'(?:["<](?P<name>[^">\n]{1,4096})[">]|\w)' % (_BLANK, _BLANK, _BLANK)
 )
 _COMMENT_LINE = re.compile(rb"^[ \t]*//[^\n]*", re.MULTILINE)
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 
 
-def fingerprint(code: bytes, folder: Path, options: Sequence[str]) -> dict[str, str] | None:
-    """A digest of each header that `code`, which lies in `folder`, might reach outside the toolkit.
+@dataclass(slots=True)
+class Headers:
+    """The headers outside the toolkit that some code might reach.
 
     Conditions are ignored and every match on the search path is taken, so it errs towards too many.
-    `None` means that the result cannot be known beforehand, as when a macro names a header.
+    `complete` is false if the code depends on more, as when a macro names a header.
     """
-    search = [Path(value).absolute() for value in _values(options, "-I", "--include-path")]
+
+    contents: dict[Path, bytes] = field(default_factory=dict)
+    by_name: dict[str, set[Path]] = field(default_factory=dict)
+    complete: bool = True
+
+    def digests(self) -> dict[str, str]:
+        return {str(path): hashlib.sha256(text).hexdigest() for path, text in self.contents.items()}
+
+    def stand_ins(self) -> dict[str, bytes]:
+        """Headers to give NVRTC from memory, because it refuses a file that starts with a BOM."""
+        stand_ins = {}
+        for name, (path, *namesakes) in self.by_name.items():
+            text = self.contents.get(path, b"")
+            if text.startswith(codecs.BOM_UTF8) and not namesakes:
+                # Under its full path it finds its neighbours, and `#pragma once` knows it again.
+                stand_ins[name] = b'#include "%b"\n' % bytes(path)
+                stand_ins[str(path)] = text.removeprefix(codecs.BOM_UTF8)
+        return stand_ins
+
+
+def scan(code: bytes, folder: Path, options: Sequence[str]) -> Headers:
+    """Follow the includes of `code`, which lies in `folder` and is compiled with `options`."""
+    search = [Path(value) for value in _values(options, "-I", "--include-path")]
     first = _values(options, "-include", "--pre-include")
     preamble = "".join(f'#include "{name}"\n' for name in first) + " ".join(options)
     pending = [(code, folder), (os.fsencode(preamble), Path())]
 
-    digests: dict[str, str] = {}
-    visited: set[Path] = set()
+    headers = Headers()
     budget = _MOST_BYTES
     try:
         while pending:
             text, beside = pending.pop()
-            names = _included(text)
-            if names is None:
-                return None
-            for path in [place / name for name in names for place in (beside, folder, *search)]:
-                if not path.is_file():
+            names, complete = _included(text)
+            headers.complete &= complete
+            for name, path in _matches(names, [beside, folder, *search]):
+                headers.by_name.setdefault(name, set()).add(path)
+                if path in headers.contents:
                     continue
-                # "../x.h" reaches one file by endless names.
-                path = path.parent.resolve() / path.name
-                if path in visited:
-                    continue
-                visited.add(path)
                 budget -= path.stat().st_size
                 if budget < 0:
-                    return None
-                header = path.read_bytes()
-                digests[str(path)] = hashlib.sha256(header).hexdigest()
-                pending.append((header, path.parent))
-    except (OSError, ValueError):
-        return None
-    return digests
+                    raise OSError("there is too much to read")
+                headers.contents[path] = path.read_bytes()
+                pending.append((headers.contents[path], path.parent))
+    except OSError:
+        headers.complete = False
+    return headers
 
 
-def _included(text: bytes) -> list[str] | None:
+def _included(text: bytes) -> tuple[list[str], bool]:
+    """The headers that `text` names, and whether they are all that it depends on."""
     text = _COMMENT_LINE.sub(b"", text.replace(b"\\\r\n", b"").replace(b"\\\n", b""))
-    found = list(_INCLUDE.finditer(text))
-    if any(include["macro"] for include in found) or _CLOCK.search(text):
-        return None
-    return [os.fsdecode(include["name"]) for include in found]
+    names = [include["name"] for include in _INCLUDE.finditer(text)]
+    return [os.fsdecode(name) for name in names if name], all(names) and not _CLOCK.search(text)
+
+
+def _matches(names: Sequence[str], folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
+    for name in dict.fromkeys(names):
+        for path in (folder / name for folder in folders):
+            if path.is_file():
+                # Resolved, because "../x.h" reaches one file by endless names.
+                yield name, path.parent.resolve() / path.name
 
 
 def _values(options: Sequence[str], short: str, long: str) -> Iterator[str]:

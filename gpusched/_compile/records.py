@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -69,9 +70,10 @@ class Build:
     @property
     def kernel_names(self) -> tuple[str, ...]:
         """The kernels that are not templates, by names that can be asked for."""
-        names = [source_name(symbol) for symbol in self.symbols]
-        # Overloads have no name of their own.
-        return tuple(sorted(name for name in names if "<" not in name and names.count(name) == 1))
+        counts = Counter(map(source_name, self.symbols))
+        # Overloads have no name of their own, and what stays mangled is an unusual template.
+        unique = (name for name, count in counts.items() if count == 1)
+        return tuple(sorted(name for name in unique if "<" not in name and name[:2] != "_Z"))
 
     @property
     def has_variables(self) -> bool:

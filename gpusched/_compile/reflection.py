@@ -18,7 +18,7 @@ HEADER_NAME = "__gpusched_reflection.h"
 
 # This comes before the user's source, out of reach of its macros. Its own names are all reserved
 # ones, out of reach of -D. It is C++11.
-HEADER = r"""
+HEADER = rb"""
 namespace __gpusched {
 typedef unsigned long long __code;
 
@@ -37,7 +37,8 @@ template <class __T> struct __target<__T*> { typedef __T __type; };
 template <class __R, class... __A> struct __target<__R (*)(__A...)> { typedef void __type; };
 template <class __T> using __pointee = typename __target<typename __element<__T>::__type>::__type;
 
-template <int __N> struct __number { enum { __value = __N }; };
+// An enumerator, because a static member would end up in the image as a variable.
+template <__code __N> struct __number { enum : __code { __value = __N }; };
 template <class __T, bool = __is_enum(__T)> struct __family : __number<0> {};
 template <class __T> struct __family<__T, true> : __family<__underlying_type(__T)> {};
 template <class __T> struct __family<__T*, false> : __number<1> {};
@@ -61,16 +62,13 @@ template <> struct __family<unsigned long long> : __number<7> {};
 template <> struct __family<char16_t> : __number<7> {};
 template <> struct __family<char32_t> : __number<7> {};
 
-template <class __T, class = void> struct __shape { static const __code __value = 0; };
-template <> struct __shape<void> { static const __code __value = 0; };
-template <class __T> struct __shape<__T, decltype(void(sizeof(__T)))> {
-    static const __code __value =
-        __code(sizeof(__T)) << 24 | __code(alignof(__T)) << 8 | __code(__family<__T>::__value);
-};
-template <class __T> struct __facts {
-    static const __code __value =
-        __shape<typename __element<__T>::__type>::__value | __code(__element<__T>::__const_bit);
-};
+template <class __T, class = void> struct __shape : __number<0> {};
+template <> struct __shape<void> : __number<0> {};
+template <class __T> struct __shape<__T, decltype(void(sizeof(__T)))>
+    : __number<(__code(sizeof(__T)) << 24 | __code(alignof(__T)) << 8 | __family<__T>::__value)> {};
+template <class __T> struct __facts
+    : __number<(__shape<typename __element<__T>::__type>::__value |
+                __code(__element<__T>::__const_bit))> {};
 
 template <__code...> struct __codes;
 template <class...> struct __signature;

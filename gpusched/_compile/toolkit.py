@@ -49,11 +49,11 @@ class Nvrtc:
         file: str,
         options: Sequence[str],
         names: Sequence[str],
-        headers: Mapping[str, str],
+        headers: Mapping[str, bytes],
     ) -> Output:
         """Compile to PTX and a cubin, finding the symbols of `names`. Raises `Rejected`."""
         api = self.api
-        contents, paths = _encoded(list(headers.values())), _encoded(list(headers))
+        contents, paths = list(headers.values()), _encoded(list(headers))
         program = _value(
             api.nvrtcCreateProgram(code, os.fsencode(file), len(paths), contents, paths)
         )

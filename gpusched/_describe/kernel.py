@@ -202,12 +202,6 @@ class Kernel:
 
     def _describe(self, module: Module, name: str, signature: str | None) -> Self:
         _check_name(name)
-        if not isinstance(signature, str | None):
-            raise ValidationError(
-                f"{name}: `signature` must be a C parameter list in one string, such as "
-                f'"const float* x, int n", not {type(signature).__name__}.',
-                code=ValidationCode.SIGNATURE,
-            )
         self._module = module
         self._name = name
         self._signature = signature
