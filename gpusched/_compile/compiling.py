@@ -120,6 +120,8 @@ class _Job:
                 " A -D option may have redefined a name that NVRTC itself uses, such as T: "
                 "#define it in the source instead."
             )
+        elif "unrecognized token" in log and "\N{NO-BREAK SPACE}" in log:
+            summary += " It has no-break spaces, as text copied from a web page does: replace them."
         elif "open source file" in log:
             summary += (
                 ' Add the folder of a missing header with options=["-I/its/folder"]. The host\'s '

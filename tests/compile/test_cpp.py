@@ -160,6 +160,7 @@ def test_an_overload_is_chosen_as_the_error_says():
         ("#include <cstdint>", [], "<cuda/std/cstdint>"),
         ("", [], "The module has no kernels"),
         (SAXPY, ["-Dfloat=double"], "#define it in the source"),
+        (SAXPY.replace(" ", "\N{NO-BREAK SPACE}"), [], "no-break spaces"),
         (SAXPY, ["--bogus"], "unrecognized option --bogus"),
         (SAXPY, ["-arch=sm_100"], "does not suit the device, which is sm_90"),
         (SAXPY, ["-arch", "native"], "-arch=native does not suit"),
