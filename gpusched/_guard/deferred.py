@@ -22,15 +22,19 @@ def capture(args: Sequence[object], place: Place) -> tuple[Any, ...]:
     return tuple(_capture(arg, place, f"Argument {n}") for n, arg in enumerate(args, 1))
 
 
-def _capture(arg: Any, place: Place, what: str) -> object:
-    if isinstance(arg, Marked):
-        return Marked(_capture(arg.target, place, what), arg.access, arg.strided)
-    if isinstance(arg, np.void):  # a record taken from an array is a view of that array
+def copy_value(arg: Any) -> Any:
+    """A copy of `arg` if it is mutable and can only be passed by value, and otherwise `arg`."""
+    if isinstance(arg, (np.void, list)):  # a record taken from an array is a view of that array
         return arg.copy()
     if isinstance(arg, CTYPES_VALUES):
         return type(arg).from_buffer_copy(arg)
-    if type(arg) is list:
-        return arg.copy()
+    return arg
+
+
+def _capture(arg: Any, place: Place, what: str) -> object:
+    if isinstance(arg, Marked):
+        return Marked(_capture(arg.target, place, what), arg.access, arg.strided)
+    arg = copy_value(arg)
     if isinstance(arg, _JUDGED_LATER):
         return arg
 

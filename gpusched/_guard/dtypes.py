@@ -42,12 +42,17 @@ def lane_dtype(ctype: CType) -> np.dtype[Any] | None:
     return np.dtype(f"{_LETTERS[ctype.kind]}{size}")
 
 
+def is_record(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` has fields, other than the one that a stand-in is made of."""
+    return dtype.names is not None and not (dtype.metadata and "stands_for" in dtype.metadata)
+
+
 def leaves(dtype: np.dtype[Any]) -> set[np.dtype[Any]]:
     """The plain types inside a record, however deep. A plain type is its own one leaf."""
     dtype = canonical(dtype.base)
-    if dtype.names is None or dtype == BFLOAT16:
+    if not is_record(dtype):
         return {dtype}
-    return {leaf for name in dtype.names for leaf in leaves(dtype[name])}
+    return {leaf for name in dtype.names or () for leaf in leaves(dtype[name])}
 
 
 def is_native(dtype: np.dtype[Any]) -> bool:

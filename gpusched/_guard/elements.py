@@ -10,7 +10,7 @@ import numpy as np
 
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.parameters import CType, Kind
-from .dtypes import BFLOAT16, canonical, dtype_name, is_native, lane_dtype, leaves
+from .dtypes import canonical, dtype_name, is_native, is_record, lane_dtype, leaves
 from .frameworks import how_to_convert
 from .views import ArrayView
 
@@ -47,7 +47,6 @@ def check_elements(view: ArrayView, ctype: CType, what: str) -> int:
 
 
 def _elements_per_pointee(dtype: np.dtype[Any], pointee: CType) -> int | None:
-    is_record = dtype.names is not None and dtype != BFLOAT16
     if pointee.kind is Kind.POINTER:
         return 1 if dtype in (np.uint64, np.int64) else None
     if pointee.kind is Kind.CHAR:
@@ -58,7 +57,7 @@ def _elements_per_pointee(dtype: np.dtype[Any], pointee: CType) -> int | None:
         if not dtype.itemsize or pointee.size % dtype.itemsize:
             return None
         count = pointee.size // dtype.itemsize
-        return None if is_record and count > 1 else count
+        return None if is_record(dtype) and count > 1 else count
 
     # A complex number and a pair of floats are the same thing to CUDA.
     spellings = {lane}
@@ -67,7 +66,7 @@ def _elements_per_pointee(dtype: np.dtype[Any], pointee: CType) -> int | None:
     elif lane.kind == "f" and lane.itemsize > 2 and pointee.lanes % 2 == 0:
         spellings.add(np.dtype(f"c{lane.itemsize * 2}"))
 
-    if is_record:
+    if is_record(dtype):
         return 1 if dtype.itemsize == pointee.size and leaves(dtype) <= spellings else None
     return pointee.size // dtype.itemsize if dtype in spellings else None
 

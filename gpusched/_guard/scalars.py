@@ -114,11 +114,8 @@ def _round_to_bfloat16(value: float) -> float:
 
 def _vector(value: Any, ctype: CType, what: str) -> bytes:
     lane = replace(ctype, size=ctype.size // ctype.lanes, lanes=1)
-    if ctype.kind is Kind.FLOAT and ctype.lanes == 2:  # `cuComplex` is another name for `float2`
-        if isinstance(value, (complex, np.complexfloating)):
-            value = (value.real, value.imag)
-        elif isinstance(value, (int, float)) and "Complex" in ctype.name:
-            value = (value, 0.0)
+    if ctype.kind is Kind.FLOAT and isinstance(value, (complex, np.complexfloating)):
+        value = (value.real, value.imag)  # `cuComplex` is another name for `float2`
 
     is_row = type(value) is np.ndarray and value.ndim == 1 and could_be_a_value(value)
     if is_row or isinstance(value, (tuple, list, ctypes.Array)):

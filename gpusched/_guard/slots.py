@@ -100,6 +100,9 @@ class PointerSlot:
 
     def check(self, argument: object, place: Place) -> tuple[ArrayView, int] | None:
         """Return the argument's view and access, or None if it is a value for an untyped slot."""
+        if self.untyped and isinstance(argument, bytes):
+            return None  # an 8-byte struct, and not a buffer to point to
+
         access, strided = self.access, False
         marked = isinstance(argument, Marked)
         if isinstance(argument, Marked):

@@ -1,0 +1,165 @@
+"""A device, and CuPy and PyTorch arrays on it, with no GPU behind any of them."""
+
+import math
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpusched import ArgumentError, MemoryKind, PointerInfo
+from gpusched._describe.parameters import CType, Parameter, lay_out
+from gpusched._describe.signature import parse_signature
+from gpusched._guard.arrays import Place, SchedulerArray, device_view
+from gpusched._guard.binding import Binder
+
+REGION = 1 << 32
+DEVICE, OTHER_DEVICE, MANAGED, PINNED, UNMAPPED = (n * REGION for n in range(1, 6))
+PINNED_ON_DEVICE = 9 * REGION
+CAPTURING = 0xCA70
+
+
+def pointer_info(address):
+    return {
+        DEVICE: PointerInfo(MemoryKind.DEVICE, 0, address),
+        OTHER_DEVICE: PointerInfo(MemoryKind.DEVICE, 1, address),
+        MANAGED: PointerInfo(MemoryKind.MANAGED, 1, address, address),
+        PINNED: PointerInfo(MemoryKind.HOST, 0, address - PINNED + PINNED_ON_DEVICE, address),
+        UNMAPPED: PointerInfo(MemoryKind.HOST, 0, None, address),
+    }.get(address - address % REGION, PointerInfo(MemoryKind.UNREGISTERED))
+
+
+def is_capturing(stream):
+    assert stream > 2, "asking about the default stream would break another thread's capture"
+    return stream == CAPTURING
+
+
+GPU = Place(0, True, "fake", pointer_info, is_capturing)
+CPU = Place(0, False, "cpu", pointer_info, is_capturing)
+
+
+def binder(*parameters, place=GPU):
+    """A binder for one signature, or for the given CTypes."""
+    if isinstance(parameters[0], str):
+        return Binder("k", parse_signature(parameters[0]), place)
+    return Binder("k", tuple(map(Parameter, parameters, lay_out(parameters))), place)
+
+
+def bind(parameter, *args, place=GPU):
+    """Bind twice, since a binder has learnt shortcuts by the second time."""
+    target = binder(parameter, place=place)
+    first, second = target.bind(args), target.bind(args)
+    assert summary(first) == summary(second)
+    return second
+
+
+def refusal(parameter, *args, place=GPU):
+    with pytest.raises(ArgumentError) as caught:
+        binder(parameter, place=place).bind(args)
+    return caught.value
+
+
+def summary(bound):
+    return (
+        bound.arguments,
+        [span[:3] for span in bound.spans],
+        sorted(handle for handle, _ in bound.producers),
+        [(host.offset, host.access, host.view.shape) for host in bound.staged],
+    )
+
+
+def sized(kind, size, name="T"):
+    return CType(name, kind, size, math.gcd(size, 8))
+
+
+class Interface:
+    """Nothing but the CUDA array interface."""
+
+    def __init__(self, shape=(8,), typestr="<f4", address=DEVICE, read_only=False, **rest):
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": typestr,
+            "data": (address, read_only),
+            **rest,
+        }
+
+
+class Block:
+    released = False
+
+
+class OwnArray(SchedulerArray):
+    def __init__(self, shape=(8,), dtype="f4", address=DEVICE, place=GPU):
+        self._view = device_view(address, shape, np.dtype(dtype), Block())
+        self._place = place
+
+
+class CupyArray:
+    """Has the layout of a NumPy array, at a made-up address."""
+
+    def __init__(self, like=None, address=DEVICE, device=0, base=None):
+        like = np.empty(8, "f4") if like is None else like
+        self.data = SimpleNamespace(ptr=address, device_id=device)
+        self.shape, self.strides, self.dtype = like.shape, like.strides, like.dtype
+        self.nbytes, self._c_contiguous, self.base = like.nbytes, like.flags.c_contiguous, base
+
+
+@dataclass(frozen=True)
+class TorchDtype:
+    name: str
+    itemsize: int
+
+    def __str__(self):
+        return f"torch.{self.name}"
+
+
+class Storage:
+    def __init__(self, address, size):
+        self.data_ptr, self.nbytes = lambda: address, lambda: size
+
+
+class CudaTensor:
+    is_cuda, layout = True, "strided"
+    is_cpu = is_nested = is_quantized = requires_grad = conj = neg = False
+    room = 1 << 20
+
+    def __init__(self, like=None, address=DEVICE, device=0, **overrides):
+        like = np.empty(8, "f4") if like is None else like
+        self.shape, self.nbytes = like.shape, like.nbytes
+        self.dtype = TorchDtype(like.dtype.name, like.itemsize)
+        self.__dict__.update(overrides)
+        storage = Storage(address, self.room)
+        self.data_ptr, self.get_device = lambda: address, lambda: device
+        self.untyped_storage = lambda: storage
+        self.stride = lambda: tuple(step // like.itemsize for step in like.strides)
+        self.is_contiguous = lambda: like.flags.c_contiguous
+        self.is_conj, self.is_neg = lambda: self.conj, lambda: self.neg
+
+
+class CudaParameter(CudaTensor):
+    requires_grad = True
+
+
+def install_frameworks(monkeypatch):
+    """Put the fakes where the guard looks, and return their current streams to be set."""
+    current = SimpleNamespace(cupy=0, torch=0, reads=0)
+
+    def cupy_stream(device):
+        current.reads += 1
+        return SimpleNamespace(ptr=current.cupy)
+
+    def torch_stream(device):
+        current.reads += 1
+        return current.torch
+
+    for name, members in {
+        "cupy": {"ndarray": CupyArray},
+        "cupy.cuda": {"get_current_stream": cupy_stream},
+        "torch": {"Tensor": CudaTensor, "strided": "strided"},
+        "torch.nn": {"Parameter": CudaParameter},
+        "torch._C": {"_cuda_getCurrentRawStream": torch_stream},
+    }.items():
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(**members))
+    return current

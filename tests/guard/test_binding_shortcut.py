@@ -1,0 +1,110 @@
+"""The binder's short path must take the usual arguments, and nothing that the long one refuses."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from gpusched import ArgumentError
+from gpusched._describe.access import accumulate, read, strided, write
+from gpusched._describe.parameters import Kind
+from gpusched._guard.binding import Binder
+from guard.array_fakes import (
+    CAPTURING,
+    CPU,
+    DEVICE,
+    GPU,
+    CudaParameter,
+    CudaTensor,
+    CupyArray,
+    OwnArray,
+    binder,
+    install_frameworks,
+    sized,
+    summary,
+)
+
+NUMBERS = [
+    *(0, 1, 2, 8, 9, -1, 255, 2**31, 2**32, 2**63, -(2**63), 2**64, True, None, 1j, (1, 2)),
+    *(0.5, -0.0, 1e5, 1e39, math.inf, math.nan, b"A"),
+    *(np.int64(4), np.float32(2), np.float64(2), np.uint32(0x7F800001).view("f4"), np.True_),
+]
+
+
+@pytest.fixture
+def current(monkeypatch):
+    return install_frameworks(monkeypatch)
+
+
+@pytest.mark.parametrize(("make", "stream_reads"), [(CupyArray, 1), (CudaTensor, 1), (OwnArray, 0)])
+def test_usual_arguments_take_the_short_path(current, monkeypatch, make, stream_reads):
+    target = binder("const float a[n], const float4* b, float* c, int n, float2 v, float s")
+    args = (make(), make(), write(make()), np.int32(8), (1, 2), 0.5)
+    expected = summary(target.bind(args))
+
+    monkeypatch.delattr(Binder, "_bind_any")
+    current.reads = 0
+    assert summary(target.bind(args)) == expected
+    assert current.reads == stream_reads
+
+
+def random_array(rng, place):
+    def rarely(usual, *others):
+        return usual if rng.random() < 0.9 else rng.choice(others)
+
+    shape = rarely((8,), (), (0,), (6,), (2, 4), (4, 2), (3, 3))
+    like = np.empty(shape, rarely("f4", "f8", "i4", "c8", "u1"))
+    like = rarely(like, like.T, like[..., ::2] if shape else like)
+    address = DEVICE + rarely(0, 1, 4, 16)
+
+    make = rng.choice([CupyArray, CudaTensor, rarely(CudaTensor, CudaParameter), OwnArray])
+    if make is OwnArray:
+        array = OwnArray(shape, like.dtype, address, rarely(place, CPU, GPU))
+        array._view.owner.released = rarely(False, True)
+        array._view = rarely(array._view, None)
+    elif make is CupyArray:
+        array = CupyArray(like, address, rarely(0, 1))
+    else:
+        flaws = [{flaw: True} for flaw in ("conj", "neg", "is_nested", "requires_grad")]
+        array = make(like, rarely(address, 0), rarely(0, 1), **rarely({}, {"room": 4}, *flaws))
+    return rarely(array, None, 7, -7, *(wrap(array) for wrap in (read, write, accumulate, strided)))
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        ["const float* a, float* b, int n"],
+        ["float a[n], const float4 b[n / 4], unsigned n"],
+        ["void* a, float2* b, float s"],
+        ["const void a[n - 1], float* b, long long n"],
+        *(
+            [f"float* a, const float* b, {t}"]
+            for t in ("half", "bool", "char", "double", "cuComplex")
+        ),
+        [sized(Kind.INTEGER_BITS, 8), sized(Kind.BITS, 8), sized(Kind.INTEGER_BITS, 4)],
+        [sized(Kind.BITS, 8), sized(Kind.BITS, 8), sized(Kind.BITS, 4)],
+    ],
+    ids=lambda parameters: ", ".join(map(str, parameters)),
+)
+def test_both_paths_give_the_same_answer(current, monkeypatch, parameters):
+    long_way = Binder._bind_any
+    detours = []
+    monkeypatch.setattr(Binder, "_bind_any", lambda *args: detours.append(1) or long_way(*args))
+
+    def outcome(call, *args):
+        try:
+            return summary(call(*args))
+        except ArgumentError as error:
+            return str(error)
+
+    rng = random.Random(0)
+    targets = {place: binder(*parameters, place=place) for place in (GPU, CPU)}
+    rounds = 1500
+    for _ in range(rounds):
+        place = GPU if rng.random() < 0.9 else CPU
+        current.cupy, current.torch = rng.choices([0, 0, 0, 2, 0x50, 0x50, 0x60, CAPTURING], k=2)
+        number = rng.choice([1, rng.choice(NUMBERS)])
+        args = (random_array(rng, place), random_array(rng, place), number)
+        assert outcome(targets[place].bind, args) == outcome(long_way, targets[place], args)
+    assert len(detours) < rounds * 0.97, "the short path was hardly tried"
