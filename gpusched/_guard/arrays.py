@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._describe.access import READ, READWRITE, WRITE, Marked, Pointer
+from .._describe.access import READ, READWRITE, WRITE, Marked, Pointer, pointer
 from .._describe.errors import ArgumentError, GpuSchedError, ValidationCode
+from .._describe.info import MemoryKind, PointerInfo
 from .dlpack import dlpack_view
 from .dtypes import BFLOAT16, canonical, dtype_name
 from .frameworks import cupy_view, is_a, jax_view, numpy_view, torch_view, why_read_only
@@ -38,6 +39,7 @@ __all__ = [
     "Producer",
     "SchedulerArray",
     "Span",
+    "address_of",
     "allocation_of",
     "canonical",
     "check_producer",
@@ -64,6 +66,31 @@ def inspect(obj: object, place: Place, what: str) -> ArrayView:
             code=ValidationCode.ARGUMENT_TYPE,
         )
     return view
+
+
+def address_of(obj: Any, place: Place) -> int:
+    """The address to classify for `pointer_info`, even of memory that a launch would refuse."""
+    if isinstance(obj, (int, np.integer)):
+        return pointer(obj).address
+    try:
+        where = place if isinstance(obj, SchedulerArray) else _anywhere(obj)
+        return inspect(obj, where, "pointer_info: the target").address
+    except NeedsExport:
+        raise ArgumentError(
+            "pointer_info: this array's address cannot be had without waiting for it. Pass the "
+            "address as an int, or call block_until_ready() on a JAX array first.",
+            code=ValidationCode.ARGUMENT_TYPE,
+        ) from None
+
+
+def _anywhere(obj: Any) -> Place:
+    """A place that has no objection to `obj`: on its device, and with all memory in reach."""
+    device = obj.get_device() if is_a(obj, "torch", "Tensor") else 0
+    if is_a(obj, "cupy", "ndarray"):
+        device = max(obj.data.device_id, 0)
+    elif is_a(obj, "jax", "Array"):
+        device = getattr(getattr(obj, "device", None), "local_hardware_id", None) or 0
+    return Place(device, True, "any", lambda _: PointerInfo(MemoryKind.MANAGED), lambda _: False)
 
 
 def find_view(obj: object, place: Place, what: str, stream: int | None = None) -> ArrayView | None:

@@ -10,7 +10,7 @@ import pytest
 from gpusched import ArgumentError
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, READWRITE, pointer, read
-from gpusched._guard.arrays import allocation_of, inspect, named_stream, touched
+from gpusched._guard.arrays import address_of, allocation_of, inspect, named_stream, touched
 from gpusched._guard.binding import capture
 from guard.array_fakes import (
     CAPTURING,
@@ -251,3 +251,24 @@ def test_the_allocation_outlives_a_view_and_dies_with_its_base(current):
 @pytest.mark.parametrize("owner", [pointer(DEVICE, 4), pointer(DEVICE, 4, owner=(1, 2)), b"x"])
 def test_memory_that_cannot_be_watched_counts_as_never_freed(owner):
     assert weakref.ref(allocation_of(owner))() is not None
+
+
+def test_an_address_is_given_for_classifying_even_if_a_launch_would_refuse_it(current):
+    current.cupy = CAPTURING
+    host = np.zeros(2)
+    for target, address in [
+        (np.uint64(4096), 4096),
+        (pointer(4096), 4096),
+        (host, host.ctypes.data),
+        (OwnArray(), DEVICE),
+        (Interface(address=PINNED), PINNED),
+        (CupyArray(address=OTHER_DEVICE, device=1), OTHER_DEVICE),
+        (CudaTensor(address=OTHER_DEVICE, device=1), OTHER_DEVICE),
+    ]:
+        assert address_of(target, GPU) == address
+
+
+@pytest.mark.parametrize("target", [-1, True, "0", instance("Slow", __dlpack__=None)])
+def test_what_has_no_address_at_hand_is_refused(target):
+    with pytest.raises(ArgumentError):
+        address_of(target, GPU)
