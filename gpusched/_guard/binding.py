@@ -176,7 +176,7 @@ class Binder:
                 if not (view.contiguous and view.writable and view.producer is None):
                     return None
                 arg, address, nbytes, owner = view, view.address, view.nbytes, view.owner
-            elif arg is None and slot.extent is None:
+            elif arg is None:
                 values[slot.index] = 0
                 continue
             elif cls is int and slot.untyped:
