@@ -1,0 +1,124 @@
+"""A piece of work, and its place in the order."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from .._guard.arrays import Span
+    from .spoils import Failure
+    from .streams import Stream
+
+DEVICE: Final = 0
+"""Runs on a stream. It can be handed over once its predecessors have been."""
+HOST: Final = 1
+"""Runs on the host, once its predecessors have finished."""
+NO_OP: Final = 2
+"""Does nothing, and only passes the order on: a join, or work that has died."""
+
+
+class Node:
+    """A node passes two points, each only after all its predecessors have.
+
+    It is *released* when its successors may be handed to the device: on its own hand-over, or for
+    a host node on finishing. It is *finished* when nothing that it touches is in use by it.
+    """
+
+    __slots__ = (
+        "after",
+        "blockers",
+        "failure",
+        "finished",
+        "frontier",
+        "groups",
+        "in_line",
+        "is_cooperative",
+        "kind",
+        "priority",
+        "queued_at",
+        "released",
+        "serial",
+        "spans",
+        "stream",
+        "successors",
+        "tenant",
+        "ticket",
+        "unfinished",
+        "unreleased",
+        "urgency",
+        "weight",
+    )
+
+    def __init__(self, kind: int, spans: Sequence[Span] = ()) -> None:
+        self.kind = kind
+        self.spans = spans
+        self.after: Sequence[Node] = ()  # named by the user: their failure is this node's too
+        self.priority = 0
+        self.urgency = 0  # its priority, or that of a more urgent descendant
+        self.tenant: Hashable = None
+        self.weight = 1  # how many commands it puts on its stream
+        self.is_cooperative = False
+        self.serial = 0  # its place in the admission order
+        self.queued_at = 0.0
+        self.failure: Failure | None = None
+
+        self.released = False
+        self.finished = False
+        self.unreleased = 0  # predecessors
+        self.unfinished = 1  # predecessors, and its own work
+        self.blockers: list[Node] | None = None  # the predecessors that were unreleased
+        self.successors: list[Node] | None = None
+        self.groups: list[set[Node]] | None = None  # the sets of sharers that it is in
+        self.in_line = False  # queued, and not waiting aside for a predecessor
+
+        self.stream: Stream | None = None
+        self.ticket = 0
+        self.frontier: dict[Stream, int] | None = None  # the last ticket to wait for, by stream
+
+    def follow(self, predecessor: Node) -> None:
+        """Order this node, which is being admitted, after another."""
+        if predecessor.finished or predecessor is self:
+            return
+        if predecessor.successors is None:
+            predecessor.successors = [self]
+        elif predecessor.successors[-1] is self:
+            return
+        else:
+            predecessor.successors.append(self)
+
+        self.unfinished += 1
+        if predecessor.released:
+            self.wait_on_device_for(predecessor)
+        else:
+            self.unreleased += 1
+            if self.blockers is None:
+                self.blockers = []
+            self.blockers.append(predecessor)
+
+    def wait_on_device_for(self, predecessor: Node) -> None:
+        if predecessor.stream is not None:
+            self._wait_for(predecessor.stream, predecessor.ticket)
+        elif predecessor.frontier is not None:  # it has no ticket, so take those it would wait for
+            for stream, ticket in predecessor.frontier.items():
+                self._wait_for(stream, ticket)
+
+    def _wait_for(self, stream: Stream, ticket: int) -> None:
+        if self.frontier is None:
+            self.frontier = {stream: ticket}
+        elif ticket > self.frontier.get(stream, 0):
+            self.frontier[stream] = ticket
+
+
+def join(nodes: Sequence[Node]) -> Node | None:
+    """One node that stands for all the unfinished `nodes`, so that each follower costs one edge."""
+    unfinished = [node for node in nodes if not node.finished]
+    if len(unfinished) < 2:
+        return unfinished[0] if unfinished else None
+    joined = Node(NO_OP)
+    joined.unfinished = 0
+    joined.urgency = min([node.urgency for node in unfinished])
+    for node in unfinished:
+        joined.follow(node)
+    joined.released = not joined.unreleased
+    return joined

@@ -1,0 +1,118 @@
+"""Bytes that failed work should have written, and did not.
+
+Nodes that conflict are released in admission order. So marking on a dead node's release, and
+checking before a live one's, gives what running them one at a time would.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from sortedcontainers import SortedKeyList
+
+from .._describe.access import READ, WRITE
+from .._describe.errors import GpuSchedError
+
+if TYPE_CHECKING:
+    from .node import Node
+
+SPARE_SPOILS = 64
+
+
+class Failure:
+    """Why a node did not run, and whether anybody knows."""
+
+    __slots__ = ("cause", "error", "name", "told_at")
+
+    def __init__(self, name: str, error: GpuSchedError, cause: Failure | None = None) -> None:
+        self.name = name
+        self.error = error
+        # Always the first failure, so that a long chain of dependents is not a long chain here.
+        self.cause: Failure | None = cause and (cause.cause or cause)
+        self.told_at = sys.maxsize
+
+    @property
+    def is_told(self) -> bool:
+        return self.told_at != sys.maxsize
+
+    def tell(self, serial: int) -> None:
+        """Someone has been given the error, so work admitted after `serial` may go ahead."""
+        self.told_at = min(self.told_at, serial)
+        if self.cause is not None:
+            self.cause.tell(serial)
+
+    def stops(self, node: Node) -> bool:
+        return node.serial <= self.told_at
+
+
+class Spoil(NamedTuple):
+    start: int
+    end: int
+    serial: int
+    failure: Failure
+    allocation: Callable[[], object]  # a weak reference: a freed address may be anyone's
+
+
+class Spoils:
+    def __init__(self) -> None:
+        self._spoils: SortedKeyList[Spoil, int] = SortedKeyList(key=lambda spoil: spoil.start)
+        self._longest = 0
+        self.count = 0
+        self.prune_at = SPARE_SPOILS
+
+    def mark(self, node: Node, failure: Failure) -> None:
+        """Spoil what a dead node writes. Its spans' owners are weak references by now."""
+        for start, end, access, allocation in node.spans:
+            if access != READ:
+                assert callable(allocation)
+                self._cut(start, end, node)
+                self._add(Spoil(start, end, node.serial, failure, allocation))
+
+    def find(self, node: Node) -> Failure | None:
+        """The failure that has spoiled something which `node` reads, if any has."""
+        for start, end, access, _ in node.spans:
+            if access != WRITE:
+                for spoil in self._overlapping(start, end, node):
+                    if spoil.failure.stops(node):
+                        return spoil.failure
+        return None
+
+    def heal(self, node: Node) -> None:
+        """`node` is going to run, so what it overwrites is good again."""
+        for start, end, access, _ in node.spans:
+            if access == WRITE:
+                self._cut(start, end, node)
+
+    def prune(self, oldest_serial: int) -> None:
+        """Forget what can stop neither unfinished work, from `oldest_serial` on, nor new work."""
+        for spoil in list(self._spoils):
+            if spoil.failure.told_at < oldest_serial or spoil.allocation() is None:
+                self._remove(spoil)
+        self._longest = max((spoil.end - spoil.start for spoil in self._spoils), default=0)
+        self.prune_at = 2 * self.count + SPARE_SPOILS
+
+    def _cut(self, start: int, end: int, node: Node) -> None:
+        for spoil in self._overlapping(start, end, node):
+            self._remove(spoil)
+            if spoil.start < start:
+                self._add(spoil._replace(end=start))
+            if end < spoil.end:
+                self._add(spoil._replace(start=end))
+
+    def _overlapping(self, start: int, end: int, node: Node) -> Sequence[Spoil]:
+        return [
+            spoil
+            for spoil in self._spoils.irange_key(start - self._longest, end - 1)
+            if spoil.end > start and spoil.serial < node.serial and spoil.allocation() is not None
+        ]
+
+    def _add(self, spoil: Spoil) -> None:
+        self._spoils.add(spoil)
+        self._longest = max(self._longest, spoil.end - spoil.start)
+        self.count += 1
+
+    def _remove(self, spoil: Spoil) -> None:
+        self._spoils.remove(spoil)
+        self.count -= 1

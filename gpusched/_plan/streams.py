@@ -1,0 +1,115 @@
+"""Which stream a node runs on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final
+
+from .node import Node
+
+PRIORITIES: Final = (-1, 0, 1, 2, 3)
+"""Each has its own streams. A priority beyond these uses the nearest."""
+
+STUCK_AFTER: Final = 0.001
+"""A busy stream that finishes nothing for this many seconds is running something long."""
+
+
+def cuda_priority(priority: int) -> int:
+    """CUDA counts downwards from 0, the frameworks' own, and has nothing less urgent than that."""
+    return min(0, -priority)
+
+
+class Stream:
+    __slots__ = ("finished", "handle", "index", "level", "load", "progress_at", "tail")
+
+    def __init__(self, handle: int, index: int, level: Level) -> None:
+        self.handle = handle
+        self.index = index
+        self.level = level
+        self.load = 0  # unfinished jobs
+        self.tail = 0  # the ticket of the last job handed over
+        self.finished = 0  # and of the last to finish
+        self.progress_at = 0.0
+
+
+class Level:
+    """The streams of one priority."""
+
+    __slots__ = ("cursor", "idle", "streams")
+
+    def __init__(self, handles: Sequence[int], first_index: int) -> None:
+        self.streams = [Stream(handle, i, self) for i, handle in enumerate(handles, first_index)]
+        self.idle = self.streams[::-1]
+        self.cursor = 0
+
+    def choose(self, now: float) -> Stream:
+        if self.idle:
+            return self.idle[-1]
+        for _ in self.streams:
+            self.cursor = (self.cursor + 1) % len(self.streams)
+            stream = self.streams[self.cursor]
+            if now - stream.progress_at < STUCK_AFTER:
+                return stream
+        return min(self.streams, key=_load)
+
+
+def _load(stream: Stream) -> int:
+    return stream.load
+
+
+class Streams:
+    def __init__(self, handles: Sequence[Sequence[int]]) -> None:
+        """`handles` has the streams for each of `PRIORITIES`."""
+        self._levels = [Level(group, i * len(group)) for i, group in enumerate(handles)]
+        self._lowest = PRIORITIES[0]
+        self._highest = PRIORITIES[-1]
+
+    def level(self, priority: int) -> Level:
+        return self._levels[min(max(priority, self._lowest), self._highest) - self._lowest]
+
+    def choose(self, node: Node, now: float) -> Stream:
+        if node.is_cooperative:  # two grids that each need the whole device must not interleave
+            return self.level(0).streams[0]
+        level = self.level(node.urgency)
+        if node.frontier is not None:
+            for stream, ticket in node.frontier.items():
+                # Right behind its producer it needs no event, and waits for nothing else.
+                if stream.tail == ticket and stream.load and stream.level is level:
+                    return stream
+        return level.choose(now)
+
+    def occupy(self, stream: Stream, ticket: int, now: float) -> None:
+        if not stream.load:
+            stream.level.idle.remove(stream)
+            stream.progress_at = now
+        stream.load += 1
+        stream.tail = ticket
+
+    def vacate(self, stream: Stream, ticket: int, now: float) -> None:
+        stream.load -= 1
+        stream.finished = ticket
+        stream.progress_at = now
+        if not stream.load:
+            stream.level.idle.append(stream)
+
+
+def waits(node: Node, stream: Stream | None) -> Sequence[int]:
+    """The tickets that a node on `stream` must wait for."""
+    if node.frontier is None:
+        return ()
+    return [
+        ticket
+        for other, ticket in node.frontier.items()
+        if other is not stream and ticket > other.finished
+    ]
+
+
+def follows_only_the_tail(node: Node, stream: Stream) -> bool:
+    """Whether the node's one unfinished predecessor is the last job on `stream`."""
+    frontier = node.frontier
+    return (
+        frontier is not None
+        and frontier.get(stream) == stream.tail
+        and node.unfinished == 2  # itself and one more
+        and not waits(node, stream)
+    )

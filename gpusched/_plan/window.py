@@ -1,0 +1,50 @@
+"""How much work may be in flight.
+
+Handed-over work is beyond the reach of priority, timeouts and cancellation, so the window is as
+small as will keep the device fed between two visits of the event loop.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+SMALLEST: Final = 32
+VISITS_COVERED: Final = 4
+
+
+class Window:
+    """Counts in commands: a launch is one, and a batch is as many as it holds."""
+
+    def __init__(self, largest: int) -> None:
+        self.largest = largest
+        self.smallest = min(SMALLEST, largest)
+        self.size = self.smallest
+        self.used = 0
+        self._by_priority: dict[int, int] = {}
+
+    def take(self, priority: int, weight: int) -> None:
+        self.used += weight
+        self._by_priority[priority] = self._by_priority.get(priority, 0) + weight
+
+    def give_back(self, priority: int, weight: int) -> None:
+        self.used -= weight
+        left = self._by_priority[priority] - weight
+        if left:
+            self._by_priority[priority] = left
+        else:
+            del self._by_priority[priority]
+
+    def has_room(self, priority: int) -> bool:
+        if self.used < self.size:
+            return True
+        # Work of lower priority does not count against the room that is kept for this one.
+        rivals = 0
+        for other, weight in self._by_priority.items():
+            if other >= priority:
+                rivals += weight
+        return rivals < self.smallest and self.used - rivals < 2 * self.largest
+
+    def adapt(self, finished: int) -> None:
+        """While work is queued: this much has finished since the event loop's last visit."""
+        needed = VISITS_COVERED * finished
+        self.size = min(self.largest, max(needed, self.size - finished, self.smallest))
