@@ -1,11 +1,14 @@
 """Run CUDA kernels from an async service: checked, ordered and awaited."""
 
+from ._describe.access import accumulate, pointer, read, readwrite, strided, write
+from ._describe.attributes import LaunchAttributes
 from ._describe.errors import (
     ArgumentError,
     BackendUnavailable,
     CompileError,
     DependencyFailed,
     DeviceFault,
+    DeviceStalled,
     Diagnostic,
     GpuSchedError,
     LaunchCancelled,
@@ -18,27 +21,56 @@ from ._describe.errors import (
     ValidationCode,
     ValidationError,
 )
+from ._describe.events import LaunchEvent
 from ._describe.info import DeviceInfo, KernelInfo, MemoryKind, PointerInfo
+from ._describe.kernel import Kernel, Module
+from ._describe.ptx import ptx_header
+from ._run.batch import Batch
+from ._run.device_array import DeviceArray
+from ._run.launch import Launch
+from ._run.op import LaunchState
+from ._run.plugins import list_devices
+from ._run.reporting import Statistics
+from ._run.scheduler import Scheduler
 
 __all__ = [
     "ArgumentError",
     "BackendUnavailable",
+    "Batch",
     "CompileError",
     "DependencyFailed",
+    "DeviceArray",
     "DeviceFault",
     "DeviceInfo",
+    "DeviceStalled",
     "Diagnostic",
     "GpuSchedError",
+    "Kernel",
     "KernelInfo",
+    "Launch",
+    "LaunchAttributes",
     "LaunchCancelled",
+    "LaunchEvent",
+    "LaunchState",
     "MemoryKind",
+    "Module",
     "OutOfMemory",
     "Overloaded",
     "PointerInfo",
     "QueueFull",
     "QueueTimeout",
+    "Scheduler",
     "SchedulerClosed",
+    "Statistics",
     "UnsupportedFeature",
     "ValidationCode",
     "ValidationError",
+    "accumulate",
+    "list_devices",
+    "pointer",
+    "ptx_header",
+    "read",
+    "readwrite",
+    "strided",
+    "write",
 ]

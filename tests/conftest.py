@@ -1,4 +1,49 @@
+import functools
+import os
+
 import pytest
+
+import gpusched
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail, rather than skip, if there is no GPU"
+    )
+    parser.addoption(
+        "--gpu-backend",
+        default="driver",
+        choices=["driver", "driver-unfolded", "driver-threaded", "cupy"],
+        help="what the GPU tests run on",
+    )
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        gpusched.list_devices("gpu")
+    except gpusched.BackendUnavailable as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("--require-gpu") and why_no_gpu():
+        raise pytest.UsageError(f"--require-gpu was given, but there is none. {why_no_gpu()}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and why_no_gpu():
+        pytest.skip(f"needs a GPU. {why_no_gpu()}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if "GPUSCHED_CACHE_DIR" not in os.environ:
+            patch.setenv("GPUSCHED_CACHE_DIR", str(tmp_path_factory.mktemp("compile-cache")))
+        patch.delenv("GPUSCHED_BACKEND", raising=False)
+        yield
 
 
 @pytest.fixture(

@@ -134,5 +134,26 @@ class DeviceFault(GpuSchedError):
     """A kernel faulted, and the device can run nothing more."""
 
 
+class DeviceStalled(GpuSchedError):
+    """A launch has been running for longer than the health check allows."""
+
+
 class SchedulerClosed(GpuSchedError):
     """The scheduler is not open."""
+
+
+def renewed(error: GpuSchedError) -> GpuSchedError:
+    """A copy to raise. A shared error would gather the frames, and arrays, of every waiter."""
+    copy = type(error)(*error.args)
+    copy.__dict__.update(error.__dict__)
+    copy.__cause__ = error.__cause__
+    return copy
+
+
+def translated(error: Exception, kind: type[GpuSchedError] = GpuSchedError) -> GpuSchedError:
+    """`error` if it is a `kind`, and otherwise a `kind` that it caused."""
+    if isinstance(error, kind):
+        return error
+    wrapped = kind(f"{type(error).__name__}: {error}")
+    wrapped.__cause__ = error
+    return wrapped

@@ -4,6 +4,7 @@ from .._describe.capabilities import Capability
 from .._describe.image import Image, JitOptions, ResourceUsage
 from ._base import API_VERSION, LEGACY_STREAM, Backend, LaunchSpec
 from ._hooks import NoDriver, Offer, hookimpl
+from ._observer import LaunchRecord, Observer
 from ._pump import Command, Opcode, Pump
 
 __all__ = [
@@ -14,8 +15,10 @@ __all__ = [
     "Command",
     "Image",
     "JitOptions",
+    "LaunchRecord",
     "LaunchSpec",
     "NoDriver",
+    "Observer",
     "Offer",
     "Opcode",
     "Pump",

@@ -51,6 +51,9 @@ class Backend(ABC):
     name: str
     capabilities: frozenset[Capability] = frozenset()
 
+    exact_allocations = False
+    """Set by a backend that checks bounds: each array then has its own, unpooled allocation."""
+
     fault_domain: Hashable = None
     """Set by `open` if a fault outlives the backend. Equal domains break together, for good."""
 
@@ -61,8 +64,8 @@ class Backend(ABC):
         """List the devices, without opening one. Raise `BackendUnavailable` to say why not."""
 
     @abstractmethod
-    def open(self, device: int) -> None:
-        """Take the device at this index of `devices()`. Called once, outside `attached()`."""
+    def open(self, device: int) -> DeviceInfo:
+        """Take and describe the device at this index. Called once, outside `attached()`."""
 
     def attached(self) -> AbstractContextManager[object]:
         """Make the device current on this thread, and restore the thread afterwards."""
@@ -124,7 +127,10 @@ class Backend(ABC):
 
     @abstractmethod
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
-        """Create a stream that is not ordered against any other. `priority` is CUDA's."""
+        """Create a stream that is not ordered against any other.
+
+        `priority` is CUDA's: 0 or, for more urgent work, below. Clamp it to the device's range.
+        """
 
     @abstractmethod
     def destroy_stream(self, stream: int) -> None:
@@ -172,6 +178,6 @@ class Backend(ABC):
         """The seconds between two finished timing events. Needs `Capability.TIMING`."""
         raise UnsupportedFeature(f"The {self.name} backend cannot time launches.")
 
-    def create_pump(self, streams: Sequence[int], *, timing: bool) -> Pump | None:
+    def create_pump(self, *, timing: bool) -> Pump | None:
         """Return a pump of the backend's own, or `None` for the core's threaded one."""
         return None

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pluggy
 
 from .._describe.capabilities import Capability
 from .._describe.errors import BackendUnavailable
 from ._base import Backend
+
+if TYPE_CHECKING:
+    from ._observer import Observer
 
 hookimpl = pluggy.HookimplMarker("gpusched")
 hookspec = pluggy.HookspecMarker("gpusched")
@@ -46,4 +50,10 @@ def gpusched_choose_backend(requested: str, offers: Sequence[Offer]) -> str | No
 
     `offers` holds those that have the capabilities that the user requires.
     """
+    raise NotImplementedError
+
+
+@hookspec
+def gpusched_observers() -> Iterable[Observer]:
+    """Return observers for a scheduler that is opening."""
     raise NotImplementedError

@@ -36,12 +36,12 @@ class Pump(Protocol):
         stream: int,
         commands: Sequence[Command],
         waits: Sequence[int],
-        producers: Sequence[int],
+        producers: Sequence[tuple[int, object]],
     ) -> int:
         """Run `commands` on one of the pump's streams.
 
         They start after the jobs whose tickets are in `waits`, and after whatever the frameworks'
-        streams in `producers` hold. The caller keeps `commands` alive until the job has finished.
+        streams in `producers` hold. Each of those is a handle, and an owner to be ignored.
         """
 
     def signal(self, stream: int, waits: Sequence[int]) -> int:

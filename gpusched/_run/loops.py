@@ -1,0 +1,191 @@
+"""The few things that anyio does not offer, or not cheaply enough for every launch.
+
+Background work here belongs to the scheduler rather than to a task group. So a scheduler can be
+closed from any task, wraps no error in an exception group, and can live in any test fixture.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
+from typing import Any, Protocol
+
+import anyio
+import anyio.lowlevel
+
+Callback = Callable[[], object]
+Routine = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Waiter(Protocol):
+    """One task's one wait: the part of `asyncio.Future` that we use."""
+
+    def done(self) -> bool: ...
+    def cancelled(self) -> bool: ...
+    def set_result(self, result: None, /) -> None: ...
+    def __await__(self) -> Generator[Any, None, None]: ...
+
+
+def wake(waiter: Waiter) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+class Loop(ABC):
+    new_waiter: Callable[[], Waiter]
+
+    def __init__(self) -> None:
+        # Looked up once, since anyio's own function finds the running library on every call.
+        library = anyio.lowlevel.current_token().backend_class
+        self.raise_if_cancelled = library.checkpoint_if_cancelled
+
+    @abstractmethod
+    def spawn(self, routine: Routine) -> None:
+        """Run a task that no caller's cancellation reaches."""
+
+    @abstractmethod
+    def call_later(self, delay: float, callback: Callback) -> Callback:
+        """Return the function that cancels the call."""
+
+    @abstractmethod
+    def call_from_anywhere(self, callback: Callback) -> None:
+        """Safe on any thread and in a finalizer. Does nothing once the loop has ended."""
+
+    @abstractmethod
+    def watch(self, descriptor: int, visit: Callable[[], bool]) -> Callback:
+        """Call `visit` when the descriptor is readable, and on each turn until it returns True.
+
+        Return the function that ends this.
+        """
+
+
+def current_loop() -> Loop:
+    is_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+    return AsyncioLoop() if is_asyncio else TrioLoop()
+
+
+class AsyncioLoop(Loop):
+    def __init__(self) -> None:
+        super().__init__()
+        self._loop = asyncio.get_running_loop()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.new_waiter = self._loop.create_future
+
+    def spawn(self, routine: Routine) -> None:
+        task = self._loop.create_task(routine(), name="gpusched", context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def call_later(self, delay: float, callback: Callback) -> Callback:
+        return self._loop.call_later(delay, callback).cancel
+
+    def call_from_anywhere(self, callback: Callback) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback)
+
+    def watch(self, descriptor: int, visit: Callable[[], bool]) -> Callback:
+        loop, context = self._loop, contextvars.Context()
+        polling = stopped = False
+
+        def poll() -> None:
+            nonlocal polling
+            polling = False
+            if not stopped and not visit():
+                polling = True
+                loop.call_soon(poll, context=context)
+
+        def on_readable() -> None:
+            if not polling:
+                poll()
+
+        def stop() -> None:
+            nonlocal stopped
+            if not stopped:
+                stopped = True
+                loop.remove_reader(descriptor)
+
+        loop.add_reader(descriptor, on_readable)
+        return stop
+
+
+class TrioLoop(Loop):
+    def __init__(self) -> None:
+        import trio
+
+        super().__init__()
+        self._trio = trio
+        self._token = trio.lowlevel.current_trio_token()
+        self.new_waiter = lambda: TrioWaiter(trio.lowlevel)
+
+    def spawn(self, routine: Routine) -> None:
+        self._trio.lowlevel.spawn_system_task(routine, name="gpusched")
+
+    def call_later(self, delay: float, callback: Callback) -> Callback:
+        scope, deadline = self._trio.CancelScope(), self._trio.current_time() + delay
+
+        async def sleep_and_call() -> None:
+            with scope:
+                await self._trio.sleep_until(deadline)
+                if not scope.cancel_called:
+                    callback()
+
+        self.spawn(sleep_and_call)
+        return scope.cancel
+
+    def call_from_anywhere(self, callback: Callback) -> None:
+        with suppress(self._trio.RunFinishedError):
+            self._token.run_sync_soon(callback)
+
+    def watch(self, descriptor: int, visit: Callable[[], bool]) -> Callback:
+        scope, lowlevel = self._trio.CancelScope(), self._trio.lowlevel
+
+        async def keep_watch() -> None:
+            with scope, suppress(self._trio.ClosedResourceError):
+                await lowlevel.checkpoint()
+                while not scope.cancel_called:
+                    if visit():
+                        await lowlevel.wait_readable(descriptor)
+                    else:
+                        await lowlevel.checkpoint()
+
+        def stop() -> None:
+            if not scope.cancel_called:
+                scope.cancel()
+                lowlevel.notify_closing(descriptor)
+
+        self.spawn(keep_watch)
+        return stop
+
+
+class TrioWaiter:
+    """Like a future, it knows of its task's cancellation before the task runs again."""
+
+    __slots__ = ("_cancelled", "_done", "_lowlevel", "_task")
+
+    def __init__(self, lowlevel: Any) -> None:
+        self._lowlevel = lowlevel
+        self._task = None
+        self._done = self._cancelled = False
+
+    def done(self) -> bool:
+        return self._done
+
+    def cancelled(self) -> bool:
+        return self._cancelled
+
+    def set_result(self, result: None, /) -> None:
+        self._done = True
+        if self._task is not None:
+            self._lowlevel.reschedule(self._task)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if not self._done:
+            self._task = self._lowlevel.current_task()
+            yield from self._lowlevel.wait_task_rescheduled(self._abort).__await__()
+
+    def _abort(self, _: object) -> Any:
+        self._done = self._cancelled = True
+        return self._lowlevel.Abort.SUCCEEDED

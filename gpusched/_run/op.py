@@ -1,0 +1,114 @@
+"""One submission, from the call until the device is finished with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING, Any
+
+from .._describe.errors import LaunchCancelled, SchedulerClosed
+from .._plan.node import DEVICE, HOST, Node
+from .loops import Callback, Waiter, wake
+
+if TYPE_CHECKING:
+    from .._guard.arrays import Producer
+    from ..backend import Command, Pump
+    from .escort import Escort
+
+
+class LaunchState(StrEnum):
+    QUEUED = auto()
+    RUNNING = auto()  # handed to the pump, and so past cancelling
+    DONE = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+
+
+class Op(Node):
+    """An op is *settled* once its outcome is known. A dead one finishes later than that."""
+
+    __slots__ = (
+        "caller",
+        "cancel_timer",
+        "commands",
+        "deadline",
+        "device_span",
+        "eager_commands",
+        "escort",
+        "handed_at",
+        "handle",
+        "holds",
+        "instead",
+        "is_counted",
+        "name",
+        "named_producer",
+        "producers",
+        "request",
+        "settled",
+        "settled_at",
+        "waiters",
+    )
+
+    def __init__(self, name: str, priority: int, tenant: Hashable) -> None:
+        Node.__init__(self, DEVICE, ())
+        self.name = name
+        self.priority = priority
+        self.tenant = tenant
+        self.is_counted = True  # a user's work: it has a place in the queue, and is reported
+
+        self.request: Any = None  # what was asked for, until it has been turned into commands
+        self.commands: Sequence[Command] = ()
+        self.eager_commands: Sequence[Command] | None = None  # may overlap its predecessor's end
+        self.instead: Callable[[Pump, Op], int] | None = None  # for a job on none of our streams
+        self.producers: Sequence[Producer] = ()
+        self.named_producer: Producer | None = None  # from `stream=`: it replaces the arrays' own
+        self.holds: object = None  # kept alive, besides the owners in `spans`
+        self.escort: Escort | None = None
+
+        self.deadline: float | None = None
+        self.cancel_timer: Callback | None = None
+        self.caller: Waiter | None = None  # the task inside `launch` or `submit`
+        self.waiters: set[Waiter] | None = None
+        self.handle: Callable[[], object] | None = None  # weakly, the `Launch` that `submit` gave
+
+        self.settled = False
+        self.handed_at = 0.0
+        self.settled_at = 0.0
+        self.device_span: tuple[float, float] | None = None
+
+    def state(self) -> LaunchState:
+        if self.failure is not None:
+            error = self.failure.error
+            was_cancelled = isinstance(error, LaunchCancelled | SchedulerClosed) and not self.ticket
+            return LaunchState.CANCELLED if was_cancelled else LaunchState.FAILED
+        if self.settled:
+            return LaunchState.DONE
+        return LaunchState.RUNNING if self.ticket else LaunchState.QUEUED
+
+    def is_abandoned(self) -> bool:
+        """Whether its caller has been cancelled, even if that task has not yet run to say so."""
+        return self.caller is not None and self.caller.cancelled()
+
+    def wake_all(self) -> None:
+        if self.caller is not None:
+            wake(self.caller)
+        if self.waiters is not None:
+            for waiter in self.waiters:
+                wake(waiter)
+
+    def let_go(self) -> None:
+        self.request = self.holds = self.escort = self.eager_commands = self.instead = None
+        self.commands = self.producers = ()
+        self.named_producer = None
+
+
+class HostStep(Node):
+    """The part of an op that runs on the host, before or after the device's part."""
+
+    __slots__ = ("has_started", "op")
+
+    def __init__(self, op: Op) -> None:
+        Node.__init__(self, HOST, ())
+        self.op = op
+        self.priority = op.priority
+        self.has_started = False

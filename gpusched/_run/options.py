@@ -1,0 +1,99 @@
+"""Checks on a scheduler's settings, and on the options of a submission."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from .._describe.dimensions import as_integer
+from .._describe.errors import ValidationCode, ValidationError
+from .launch import Launch
+
+if TYPE_CHECKING:
+    from .intake import Intake
+
+SYNC_POLICIES = ("auto", "spin", "yield", "blocking")
+MOST_QUEUED = 10_000_000
+MOST_IN_FLIGHT = 400  # with the room kept for urgent work, below the 1,022 that block a stream
+MOST_STREAMS = 32
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Settings:
+    device: int
+    max_queued: int
+    max_queued_per_tenant: int | None
+    max_in_flight: int
+    streams: int
+    memory_limit: int | None
+    max_staged_bytes: int
+    timing: bool
+    sync_policy: str | None
+
+    def __post_init__(self) -> None:
+        for name, least, most in [
+            ("device", 0, None),
+            ("max_queued", 1, MOST_QUEUED),
+            ("max_queued_per_tenant", 1, MOST_QUEUED),
+            ("max_in_flight", 1, MOST_IN_FLIGHT),
+            ("streams", 1, MOST_STREAMS),
+            ("memory_limit", 0, None),
+            ("max_staged_bytes", 0, None),
+        ]:
+            value = getattr(self, name)
+            if value is not None or name not in ("max_queued_per_tenant", "memory_limit"):
+                object.__setattr__(self, name, integer(value, name, least, most))
+        if self.sync_policy not in (None, *SYNC_POLICIES):
+            raise ValidationError(
+                f"sync_policy={self.sync_policy!r} is unknown. Use one of {SYNC_POLICIES}.",
+                requested=self.sync_policy,
+                limit=SYNC_POLICIES,
+            )
+
+
+def integer(value: object, name: str, least: int | None = None, most: int | None = None) -> int:
+    number = as_integer(value, name, ValidationCode.OPTION)
+    if least is not None and number < least:
+        message = f"{name} is {number}, but must be at least {least}."
+        raise ValidationError(message, requested=number, limit=least)
+    if most is not None and number > most:
+        message = f"{name} is {number}, but can be at most {most}."
+        raise ValidationError(message, requested=number, limit=most)
+    return number
+
+
+def seconds(value: object, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+        raise ValidationError(
+            f"{name} is {value!r}, but must be a number of seconds, 0 or more, or None.",
+            requested=value,
+            limit=0,
+        )
+    return min(float(value), math.ldexp(1, 30))  # for ever, to a timer that cannot take infinity
+
+
+def check_tenant(tenant: Hashable) -> None:
+    try:
+        hash(tenant)
+    except TypeError:
+        raise ValidationError(
+            f"tenant must be hashable, and a {type(tenant).__name__} is not. Use a string or an id."
+        ) from None
+
+
+def launches(after: object, intake: Intake) -> list[Launch]:
+    items: list[Any] = list(after) if isinstance(after, Iterable) else [after]
+    for item in items:
+        if not isinstance(item, Launch):
+            raise ValidationError(
+                f"after takes Launch handles, not {type(item).__name__}. Get one from "
+                "`await sched.submit(...)`."
+            )
+        if item._intake is not intake:
+            raise ValidationError(
+                f"after names {item.name}, which belongs to another scheduler. Await it instead."
+            )
+    return items

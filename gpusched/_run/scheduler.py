@@ -1,0 +1,316 @@
+"""The scheduler, as its users see it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from time import perf_counter
+from typing import Any, Self, TypedDict, Unpack
+
+from numpy.typing import DTypeLike, NDArray
+
+from .._describe.attributes import LaunchAttributes
+from .._describe.dimensions import Dimensions
+from .._describe.errors import DeviceFault, DeviceStalled, GpuSchedError, SchedulerClosed, renewed
+from .._describe.info import DeviceInfo, KernelInfo, PointerInfo
+from .._describe.kernel import Kernel, Module
+from ..backend import Backend
+from . import options, transfers
+from .batch import Batch, CopyCall, LaunchCall, require_kernel
+from .device import OpenDevice
+from .device_array import DeviceArray
+from .launch import Launch
+from .loops import current_loop
+from .op import Op
+from .plugins import as_capabilities, check_backend
+from .reporting import Statistics
+from .session import Session
+from .workers import Workers
+
+
+class Scheduling(TypedDict, total=False):
+    """The options of a transfer. They mean what they do for `Scheduler.launch`."""
+
+    priority: int
+    tenant: Hashable
+    queue_timeout: float | None
+    after: Launch | Iterable[Launch]
+    stream: object
+
+
+class Scheduler:
+    """Runs kernels on one device, for any number of tasks on one event loop.
+
+    Use it as `async with Scheduler() as sched`. docs/scheduling.md explains the settings.
+    """
+
+    def __init__(
+        self,
+        backend: str | Backend | None = None,
+        device: int = 0,
+        *,
+        max_queued: int = 1024,
+        max_queued_per_tenant: int | None = None,
+        max_in_flight: int = 256,
+        streams: int = 8,
+        memory_limit: int | None = None,
+        max_staged_bytes: int = 1 << 30,
+        timing: bool = False,
+        sync_policy: str | None = None,
+        requires: Iterable[str] = (),
+        plugins: Iterable[object] = (),
+    ) -> None:
+        check_backend(backend)
+        self._backend = backend
+        self._plugins = tuple(plugins)
+        self._requires = as_capabilities(requires)
+        self._settings = options.Settings(
+            device=device,
+            max_queued=max_queued,
+            max_queued_per_tenant=max_queued_per_tenant,
+            max_in_flight=max_in_flight,
+            streams=streams,
+            memory_limit=memory_limit,
+            max_staged_bytes=max_staged_bytes,
+            timing=bool(timing),
+            sync_policy=sync_policy,
+        )
+        self._was_entered = False
+        self._opened: Session | None = None
+
+    @property
+    def _session(self) -> Session:
+        if self._opened is None:
+            raise SchedulerClosed("The scheduler is not open. Use `async with Scheduler() as s:`.")
+        return self._opened
+
+    async def __aenter__(self) -> Self:
+        if self._was_entered:
+            raise SchedulerClosed("A scheduler can be entered only once. Make a new one.")
+        self._was_entered = True
+        loop = current_loop()
+        workers = Workers(loop)
+        is_wanted = True
+
+        def open_device() -> OpenDevice:
+            return OpenDevice(self._backend, self._plugins, self._requires, self._settings)
+
+        def opened(device: OpenDevice, error: GpuSchedError | None) -> None:
+            if error is None and not is_wanted:
+                workers.start(device.close)
+
+        job = workers.start(open_device, opened)
+        try:
+            device = await job.result()
+        except BaseException:
+            is_wanted = False
+            if job.is_done:
+                opened(job.value, job.error)
+            raise
+        self._opened = Session(self, device, loop, workers, self._settings)
+        self._opened.engine.reporter.tell("opened")
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        await self.aclose(grace=None if error_type is None else 0)
+
+    async def aclose(self, *, grace: float | None = None) -> None:
+        """Refuse new work, wait for the admitted work, and free the device.
+
+        After `grace` seconds, queued work is cancelled. Work in flight then gets one more second,
+        and if it is still running its memory is leaked rather than freed under it.
+        """
+        limit = None if grace is None else options.seconds(grace, "grace")
+        if self._opened is not None:
+            await self._opened.close(limit)
+
+    @property
+    def backend_name(self) -> str:
+        return self._session.backend.name
+
+    @property
+    def device_info(self) -> DeviceInfo:
+        return self._session.device_info
+
+    # Kernels
+
+    async def load(self, kernel: Kernel) -> KernelInfo:
+        """Compile and load now, rather than on first use."""
+        self._session.intake.check_open()
+        require_kernel(kernel)
+        return (await self._session.loader.load(kernel)).info
+
+    async def launch(
+        self,
+        kernel: Kernel | Batch,
+        /,
+        *args: object,
+        grid: Dimensions | None = None,
+        block: Dimensions | None = None,
+        total_threads: Dimensions | None = None,
+        shared_bytes: int | None = None,
+        attrs: LaunchAttributes | None = None,
+        priority: int = 0,
+        tenant: Hashable = None,
+        queue_timeout: float | None = None,
+        after: Launch | Iterable[Launch] = (),
+        touches: Sequence[object] = (),
+        stream: object = None,
+    ) -> Launch:
+        """Run a kernel or a batch, and return when its results can be read.
+
+        Give `grid`, in blocks, or `total_threads`. A higher `priority` goes first. `touches` lists
+        memory reached other than through an argument. `stream` names the stream that produces the
+        arrays, if that is not their framework's current one.
+        """
+        intake = self._session.intake
+        call = LaunchCall(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
+        op = intake.new_op(call, priority, tenant, queue_timeout, after, stream)
+        del call, kernel, args, attrs, touches  # or the traceback of an error would keep them
+        return await intake.launch(op)
+
+    async def submit(
+        self,
+        kernel: Kernel | Batch,
+        /,
+        *args: object,
+        grid: Dimensions | None = None,
+        block: Dimensions | None = None,
+        total_threads: Dimensions | None = None,
+        shared_bytes: int | None = None,
+        attrs: LaunchAttributes | None = None,
+        priority: int = 0,
+        tenant: Hashable = None,
+        queue_timeout: float | None = None,
+        after: Launch | Iterable[Launch] = (),
+        touches: Sequence[object] = (),
+        stream: object = None,
+    ) -> Launch:
+        """Like `launch`, but return once it is admitted and its host arrays have been read."""
+        intake = self._session.intake
+        call = LaunchCall(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
+        op = intake.new_op(call, priority, tenant, queue_timeout, after, stream)
+        del call, kernel, args, attrs, touches
+        return await intake.submit(op)
+
+    def submit_nowait(
+        self,
+        kernel: Kernel | Batch,
+        /,
+        *args: object,
+        grid: Dimensions | None = None,
+        block: Dimensions | None = None,
+        total_threads: Dimensions | None = None,
+        shared_bytes: int | None = None,
+        attrs: LaunchAttributes | None = None,
+        priority: int = 0,
+        tenant: Hashable = None,
+        queue_timeout: float | None = None,
+        after: Launch | Iterable[Launch] = (),
+        touches: Sequence[object] = (),
+        stream: object = None,
+    ) -> Launch:
+        """Like `submit`, for a loaded kernel, but raise `QueueFull` rather than wait."""
+        intake = self._session.intake
+        call = LaunchCall(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
+        op = intake.new_op(call, priority, tenant, queue_timeout, after, stream)
+        del call, kernel, args, attrs, touches
+        return intake.submit_nowait(op)
+
+    # Memory
+
+    async def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
+        """An array whose contents are whatever its memory last held."""
+        return await transfers.empty(self._session, shape, dtype)
+
+    async def zeros(
+        self, shape: int | Sequence[int], dtype: DTypeLike, **scheduling: Unpack[Scheduling]
+    ) -> DeviceArray:
+        return await transfers.zeros(self._session, self._op(None, **scheduling), shape, dtype)
+
+    async def to_device(self, array: object, /, **scheduling: Unpack[Scheduling]) -> DeviceArray:
+        """A new array on the device, with a copy of `array`."""
+        op = self._op(array, **scheduling)
+        del array
+        return await transfers.to_device(self._session, op)
+
+    async def to_host(self, array: object, /, **scheduling: Unpack[Scheduling]) -> NDArray[Any]:
+        """A new NumPy array, with a copy of `array`."""
+        op = self._op(array, **scheduling)
+        del array
+        return await transfers.to_host(self._session, op)
+
+    async def copy(
+        self, destination: object, source: object, /, **scheduling: Unpack[Scheduling]
+    ) -> Launch:
+        """Copy between arrays of one shape and dtype, at least one of them on the device."""
+        op = self._op(CopyCall("copy", destination, source), **scheduling)
+        del destination, source
+        return await self._session.intake.launch(op)
+
+    def _op(
+        self,
+        request: object,
+        priority: int = 0,
+        tenant: Hashable = None,
+        queue_timeout: float | None = None,
+        after: Launch | Iterable[Launch] = (),
+        stream: object = None,
+    ) -> Op:
+        return self._session.intake.new_op(request, priority, tenant, queue_timeout, after, stream)
+
+    async def symbol(self, module: Module, name: str, dtype: DTypeLike) -> DeviceArray:
+        """A `__device__` or `__constant__` variable. List it in `touches` to order its users."""
+        return await transfers.symbol(self._session, module, name, dtype)
+
+    def pointer_info(self, target: object) -> PointerInfo:
+        """What kind of memory an array, or an address, is in."""
+        session = self._session
+        session.intake.check_open()
+        return session.backend.pointer_info(transfers.address_of(session, target))
+
+    # State
+
+    async def drain(self) -> None:
+        """Wait until everything admitted so far has finished, however it ends."""
+        session = self._session
+        session.intake.check_thread()
+        if session.engine.is_halted:
+            session.check_unbroken()
+        await session.intake.drain()
+
+    def statistics(self) -> Statistics:
+        """Counts at this moment. Safe to call from any thread."""
+        return self._session.engine.reporter.statistics(self._session)
+
+    def check_health(self, stalled_after: float | None = None) -> None:
+        """Raise if closed, broken, or stuck on one launch for `stalled_after` seconds.
+
+        Safe to call from any thread.
+        """
+        session = self._session
+        session.check_unbroken()
+        if stalled_after is None:
+            return
+        limit, engine = options.seconds(stalled_after, "stalled_after"), session.engine
+        oldest = next(iter(engine.flights.copy().values()), None)
+        if oldest is not None and (age := perf_counter() - engine.oldest_flight_since) > limit:
+            raise DeviceStalled(
+                f"{oldest.name} has not finished after {age:.3g} s, and stalled_after is {limit:g}."
+            )
+
+    async def wait_broken(self) -> DeviceFault:
+        """Wait for a fault, and return it. Raises `SchedulerClosed` if closing comes first."""
+        self._session.intake.check_thread()
+        fault = renewed(await self._session.broken.result())
+        assert isinstance(fault, DeviceFault)
+        return fault
+
+    def __repr__(self) -> str:
+        session = self._opened
+        if session is None:
+            return "<Scheduler not open>"
+        now = self.statistics()
+        state = f"{now.queued} queued, {now.in_flight} in flight"
+        if session.intake.refusal is not None:
+            state = "closed" if session.fault is None else "broken"
+        return f"<Scheduler {self.backend_name} device {self._settings.device}: {state}>"

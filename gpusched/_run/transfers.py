@@ -1,0 +1,144 @@
+"""Making arrays, and moving them between the host and the device."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._describe.access import Pointer
+from .._describe.errors import ArgumentError, OutOfMemory, ValidationCode, ValidationError
+from .._describe.kernel import Module
+from .._guard.arrays import BFLOAT16, ArrayView, NeedsExport, device_view, dtype_name, inspect
+from .._guard.deferred import export
+from . import options
+from .batch import CopyCall
+from .device_array import DeviceArray
+from .op import Op
+from .session import Session
+
+T = TypeVar("T")
+
+MOST_AXES = 32
+
+
+async def empty(session: Session, shape: Any, dtype: Any) -> DeviceArray:
+    session.intake.check_open()
+    sizes, element = _as_shape(shape), _as_dtype(dtype)
+    nbytes = math.prod(sizes) * element.itemsize
+    if nbytes > (session.device_info.total_memory or 1 << 62):
+        raise OutOfMemory(
+            f"An array of shape {sizes} takes {nbytes} bytes, and the device has "
+            f"{session.device_info.total_memory}."
+        )
+    lease = await session.memory.allocate(nbytes)
+    return DeviceArray(device_view(lease.address, sizes, element, lease), session)
+
+
+async def zeros(session: Session, op: Op, shape: Any, dtype: Any) -> DeviceArray:
+    array = await empty(session, shape, dtype)
+    return await _fill(session, op, "zeros", array)
+
+
+async def to_device(session: Session, op: Op) -> DeviceArray:
+    """The source comes as `op.request`, where no traceback can hold it."""
+    try:
+        op.request = await describe(session, op.request, "to_device: the source")
+        array = await empty(session, op.request.shape, op.request.dtype)
+    except BaseException:
+        op.let_go()
+        raise
+    return await _fill(session, op, "to_device", array)
+
+
+async def to_host(session: Session, op: Op) -> NDArray[Any]:
+    try:
+        op.request = await describe(session, op.request, "to_host: the source")
+        if op.request.host is not None:
+            raise ArgumentError(
+                "to_host: the source is on the host already.", code=ValidationCode.ARRAY_MEMORY
+            )
+    except BaseException:
+        op.let_go()
+        raise
+    return await _fill(session, op, "to_host", np.empty(op.request.shape, op.request.dtype))
+
+
+async def _fill(session: Session, op: Op, name: str, array: T) -> T:
+    op.request = CopyCall(name, array, *([] if op.request is None else [op.request]))
+    try:
+        session.intake.check_open()
+        await session.intake.launch(op)
+    except BaseException:
+        if isinstance(array, DeviceArray):
+            array.release()
+        del array
+        raise
+    return array
+
+
+async def describe(session: Session, array: object, what: str) -> ArrayView:
+    try:
+        return inspect(array, session.place, what)
+    except NeedsExport:
+        job = session.workers.start(partial(export, [array], session.place, session.import_stream))
+    return inspect((await job.result())[0], session.place, what)
+
+
+async def symbol(session: Session, module: Module, name: str, dtype: Any) -> DeviceArray:
+    session.intake.check_open()
+    element = _as_dtype(dtype)
+    if not isinstance(module, Module) or not isinstance(name, str):
+        raise ValidationError(
+            f"symbol takes a Module and a name, not {type(module).__name__} and "
+            f"{type(name).__name__}. For a Kernel, pass kernel.module."
+        )
+    address, nbytes, image = await session.loader.variable(module, name)
+    if nbytes % element.itemsize:
+        raise ArgumentError(
+            f"{name} has {nbytes} bytes, which is no whole number of {dtype_name(element)}. Give "
+            "the dtype that it was declared with.",
+            code=ValidationCode.ARRAY_DTYPE,
+            requested=element.itemsize,
+            limit=nbytes,
+        )
+    return DeviceArray(device_view(address, (nbytes // element.itemsize,), element, image), session)
+
+
+def address_of(session: Session, target: object) -> int:
+    if isinstance(target, Pointer):
+        return target.address
+    if isinstance(target, int | np.integer):
+        return options.integer(target, "An address", 0, (1 << 64) - 1)
+    try:
+        return inspect(target, session.place, "pointer_info: the argument").address
+    except NeedsExport:
+        raise ArgumentError(
+            "pointer_info: reading this array could block. Pass its address instead.",
+            code=ValidationCode.ARGUMENT_TYPE,
+        ) from None
+
+
+def _as_shape(shape: Any) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, tuple | list) else (shape,)
+    options.integer(len(sizes), "The number of axes", 0, MOST_AXES)
+    return tuple(options.integer(size, "Each size in shape", 0) for size in sizes)
+
+
+def _as_dtype(dtype: Any) -> np.dtype[Any]:
+    problem = (
+        f"{dtype!r} is not an element type that a device can hold. Give a numeric or record "
+        'NumPy dtype, such as "float32", or "bfloat16".'
+    )
+    try:
+        element: np.dtype[Any] = np.dtype(dtype)
+    except (TypeError, ValueError) as error:
+        if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy knows it only with ml_dtypes
+            return BFLOAT16
+        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE) from error
+    if dtype is None or element.hasobject or not element.itemsize or element.shape:
+        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE)
+    return element

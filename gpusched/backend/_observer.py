@@ -1,0 +1,57 @@
+"""Watching a scheduler: for metrics, traces and logs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._describe.errors import GpuSchedError
+from ._hooks import hookimpl
+
+if TYPE_CHECKING:
+    from .._run.op import LaunchState
+    from .._run.scheduler import Scheduler
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class LaunchRecord:
+    """A launch, batch or transfer at one moment. Times are on `time.perf_counter`."""
+
+    id: int  # rises in admission order, within one scheduler
+    name: str
+    state: LaunchState
+    priority: int
+    tenant: Hashable
+    admitted_at: float
+    handed_over_at: float | None
+    finished_at: float | None
+    stream: int | None  # an index, not a handle
+    follows: tuple[int, ...]  # on hand-over: the ids of the unfinished launches that it waits for
+    device_start: float | None  # with timing on; an estimate, from when the end was noticed
+    device_time: float | None  # with timing on
+    error: GpuSchedError | None
+
+
+class Observer:
+    """Override what you need. Methods run on the event loop's thread, so keep them quick.
+
+    An observer is also a plugin that registers itself: `Scheduler(plugins=[observer])`. One that
+    raises is logged and dropped.
+    """
+
+    def opened(self, scheduler: Scheduler) -> None:
+        """The scheduler is ready for work."""
+
+    def handed_over(self, scheduler: Scheduler, launch: LaunchRecord) -> None:
+        """A launch has left the queue for the device."""
+
+    def finished(self, scheduler: Scheduler, launch: LaunchRecord) -> None:
+        """A launch has finished, failed or been cancelled."""
+
+    def closed(self, scheduler: Scheduler) -> None:
+        """The scheduler will report nothing more."""
+
+    @hookimpl
+    def gpusched_observers(self) -> list[Observer]:
+        return [self]
