@@ -1,0 +1,39 @@
+"""The native pump, with its result codes turned into errors."""
+
+from __future__ import annotations
+
+from cuda.bindings import driver
+
+from gpusched import GpuSchedError
+
+from . import _native
+from ._calls import STICKY_CODES, check, translate
+from ._devices import OLDEST_DRIVER
+
+
+def _entry_point(name: str) -> int:
+    # The version fixes each function's signature, whatever the driver's own version.
+    return int(check(driver.cuGetProcAddress(name.encode(), OLDEST_DRIVER, 0))[0])
+
+
+class NativePump:
+    name = "native"
+
+    def __init__(self, context: int, *, timing: bool, folding: bool) -> None:
+        self._pump = pump = _native.Pump(_entry_point, context, STICKY_CODES, timing, folding)
+        # Bound here, so that a launch passes through no Python frame.
+        self.submit = pump.submit
+        self.signal = pump.signal
+        self.watch = pump.watch
+        self.poll = pump.poll
+        self.device_time = pump.device_time
+        self.resume = pump.resume
+        self.fileno = pump.fileno
+        self.rest = pump.rest
+        self.close = pump.close
+
+    def failure(self) -> tuple[int, GpuSchedError] | None:
+        if (failure := self._pump.failure()) is None:
+            return None
+        ticket, code, fatal = failure
+        return ticket, translate(code, fatal=fatal)

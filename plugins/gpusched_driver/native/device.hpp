@@ -1,0 +1,86 @@
+// The pump thread's side: it issues jobs to the driver and watches their events.
+// Only that thread touches a Device, so there are no locks here.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+#include <utility>
+
+#include "graphs.hpp"
+#include "job.hpp"
+
+namespace gpusched {
+
+struct Options {
+  Cuda cuda;
+  Handle context = nullptr;
+  std::vector<Result> sticky_codes;
+  bool timing = false;
+  bool folding = true;
+};
+
+// Work that has been issued, and the one event that stands for it.
+struct Flight {
+  std::vector<Ticket> tickets;
+  std::vector<std::shared_ptr<Plan>> plans;
+  Handle event = nullptr;
+  Handle start_event = nullptr;
+  Duration expected = kUnmeasured;
+};
+
+// One stream's flights, oldest first.
+struct Lane {
+  Handle stream = nullptr;
+  std::deque<Flight> flights;
+  Time since;                // when the first flight began, as far as the host can tell
+  Duration seen_running{0};  // its age when it was last found unfinished
+};
+
+class Device {
+ public:
+  explicit Device(const Options& options);
+  Device(const Device&) = delete;
+  ~Device();
+
+  void accept(std::vector<Job>& jobs);
+  void resume(const std::vector<Ticket>& skip);
+  bool can_issue() const { return !backlog_.empty() && !failure; }
+  void issue_next();
+  void sweep();
+
+  const std::vector<Lane>& lanes() const { return lanes_; }
+  bool is_watching() const { return !watches_.empty(); }
+
+  std::vector<Finished> finished;
+  Failure failure;
+
+ private:
+  void run(Job& job);
+  bool fold_from_head();
+  void signal(const Job& job);
+  Result wait_for_jobs(Handle stream, const Job& job);
+  Result wait_for_producers(const Job& job);
+  Result check_not_capturing(Handle stream);
+  Result execute(const Job& job);
+  Result execute(Handle stream, const Command& command);
+  void take_off(Handle stream, Flight flight);
+  void land(Lane& lane, Time now);
+  bool is_complete(Handle event, Ticket ticket);
+  Result record(Handle stream, Handle& event);
+  void forget_producers();
+  void fail(Ticket ticket, Result code, bool fatal = false);
+
+  const Options& options_;
+  const Cuda& cuda_;
+  GraphCache graphs_;
+  std::deque<Job> backlog_;
+  std::vector<Lane> lanes_;
+  std::vector<Job> watches_;
+  std::unordered_map<Ticket, Handle> events_;     // of unfinished jobs
+  std::unordered_map<Handle, Handle> producers_;  // stream -> its event, or null if it was idle
+  std::vector<Handle> spare_events_;
+  std::vector<void*> pointers_;
+  GraphCache::Run run_;
+};
+
+}  // namespace gpusched

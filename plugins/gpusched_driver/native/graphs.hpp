@@ -1,0 +1,106 @@
+// Runs of launches, replayed as CUDA graphs: a node costs a tenth of a launch on the host.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "job.hpp"
+
+namespace gpusched {
+
+class GraphCache {
+ public:
+  using Run = std::vector<const Command*>;
+
+  explicit GraphCache(const Cuda& cuda) : cuda_(cuda) {}
+  GraphCache(const GraphCache&) = delete;
+  ~GraphCache() {
+    for (auto& [key, graph] : graphs_) destroy(graph);
+  }
+
+  // Launch `run` as one chain. False means that nothing was launched, for whatever reason: the
+  // caller then launches one by one, which also pins any error on the right launch.
+  bool replay(Handle stream, const Run& run) {
+    Graph& graph = find(stream, run);
+    if (++graph.uses < kUsesBeforeBuilding) return false;
+    bool ready = graph.executable ? update(graph, run) : build(graph, run);
+    if (ready && cuda_.cuGraphLaunch(graph.executable, stream) == kSuccess) return true;
+    destroy(graph);
+    return false;
+  }
+
+ private:
+  static constexpr std::size_t kMaxGraphs = 128;
+  static constexpr unsigned kUsesBeforeBuilding = 3;  // building costs more than launching
+
+  struct Graph {
+    Handle definition = nullptr;
+    Handle executable = nullptr;
+    std::vector<Handle> nodes;
+    std::vector<std::string> arguments;
+    std::uint64_t uses = 0;
+    std::uint64_t last_use = 0;
+  };
+
+  Graph& find(Handle stream, const Run& run) {
+    // An executable graph never overlaps itself, so sharing one would tie streams together.
+    key_.assign(1, reinterpret_cast<std::uintptr_t>(stream));
+    for (auto* command : run) key_.push_back(command->plan->id);
+
+    auto [found, is_new] = graphs_.try_emplace(key_);
+    found->second.last_use = ++clock_;
+    if (is_new && graphs_.size() > kMaxGraphs) {
+      auto oldest = std::min_element(graphs_.begin(), graphs_.end(), [](auto& a, auto& b) {
+        return a.second.last_use < b.second.last_use;
+      });
+      destroy(oldest->second);
+      graphs_.erase(oldest);
+    }
+    return found->second;
+  }
+
+  KernelNodeParams describe(const Command& command) {
+    return {command.plan->function, command.plan->geometry, command.point_at_arguments(pointers_)};
+  }
+
+  bool build(Graph& graph, const Run& run) {
+    if (cuda_.cuGraphCreate(&graph.definition, 0)) return false;
+    for (auto* command : run) {
+      auto params = describe(*command);
+      const Handle* previous = graph.nodes.empty() ? nullptr : &graph.nodes.back();
+      Handle node;
+      if (cuda_.cuGraphAddKernelNode(&node, graph.definition, previous, previous ? 1 : 0, &params))
+        return false;
+      graph.nodes.push_back(node);
+      graph.arguments.push_back(command->arguments);
+    }
+    return cuda_.cuGraphInstantiateWithFlags(&graph.executable, graph.definition, 0) == kSuccess;
+  }
+
+  // Safe while an earlier replay is running: an update reaches only later ones.
+  bool update(Graph& graph, const Run& run) {
+    for (std::size_t i = 0; i < run.size(); ++i) {
+      if (graph.arguments[i] == run[i]->arguments) continue;
+      auto params = describe(*run[i]);
+      if (cuda_.cuGraphExecKernelNodeSetParams(graph.executable, graph.nodes[i], &params))
+        return false;
+      graph.arguments[i] = run[i]->arguments;
+    }
+    return true;
+  }
+
+  // Safe too: the driver frees a running graph when it has finished.
+  void destroy(Graph& graph) {
+    if (graph.executable) cuda_.cuGraphExecDestroy(graph.executable);
+    if (graph.definition) cuda_.cuGraphDestroy(graph.definition);
+    graph = Graph{};
+  }
+
+  const Cuda& cuda_;
+  std::map<std::vector<std::uint64_t>, Graph> graphs_;
+  std::vector<std::uint64_t> key_;
+  std::vector<void*> pointers_;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace gpusched

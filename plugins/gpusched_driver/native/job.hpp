@@ -1,0 +1,77 @@
+// What the event loop hands to the pump.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cuda_api.hpp"
+
+namespace gpusched {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+using Duration = Clock::duration;
+using Ticket = std::uint64_t;
+
+constexpr Duration kUnmeasured = -1ns;
+
+// A kernel with its geometry and attributes, launched any number of times.
+struct Plan {
+  static inline std::atomic<std::uint64_t> count{0};
+
+  const std::uint64_t id = ++count;  // unlike an address, never reused
+  Handle function = nullptr;
+  Geometry geometry{};
+  std::vector<std::size_t> offsets;
+  std::string attributes;
+
+  // How long its last launch was seen to be still running: a lower bound on its duration.
+  std::atomic<Duration> expected{kUnmeasured};
+};
+
+struct Command {
+  enum Opcode { kLaunch, kCopy, kZero } opcode = kLaunch;  // as in gpusched.backend.Opcode
+  std::shared_ptr<Plan> plan;
+  std::string arguments;
+  Address destination = 0;
+  Address source = 0;
+  std::size_t nbytes = 0;
+
+  // The driver wants a pointer to each argument.
+  void** point_at_arguments(std::vector<void*>& pointers) const {
+    pointers.clear();
+    for (auto offset : plan->offsets) pointers.push_back(const_cast<char*>(&arguments[offset]));
+    return pointers.data();
+  }
+
+  bool fits_a_graph() const { return opcode == kLaunch && plan->attributes.empty(); }
+};
+
+struct Job {
+  enum Kind { kRun, kSignal, kWatch } kind = kRun;
+  Ticket ticket = 0;
+  Handle target = nullptr;  // our stream, a framework's stream, or an event
+  std::vector<Command> commands;
+  std::vector<Ticket> waits;
+  std::vector<Handle> producers;
+};
+
+struct Failure {
+  Ticket ticket = 0;
+  Result code = kSuccess;
+  bool fatal = false;
+
+  explicit operator bool() const { return code != kSuccess; }
+};
+
+struct Finished {
+  Ticket ticket;
+  double start = 0;     // seconds on the steady clock
+  double seconds = -1;  // negative when not timed
+};
+
+}  // namespace gpusched

@@ -1,0 +1,263 @@
+// gpusched_driver._native: the pump, as Python sees it. Built on the stable ABI.
+#include <Python.h>
+#include <unistd.h>
+
+#include "pump.hpp"
+
+namespace {
+
+using namespace gpusched;
+
+constexpr Duration kClosingPatience = 1s;
+
+// Thrown once a Python error is set. `guarded` turns it back into a null result.
+struct PythonError {};
+
+template <class Body>
+PyObject* guarded(Body body) {
+  try {
+    return body();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_OSError, error.what());
+    return nullptr;
+  }
+}
+
+template <class T>
+T* checked(T* result) {
+  if (!result) throw PythonError{};
+  return result;
+}
+
+using Owned = std::unique_ptr<PyObject, decltype(&Py_DecRef)>;
+
+Owned own(PyObject* object) { return {checked(object), Py_DecRef}; }
+
+std::uint64_t to_integer(PyObject* object) {
+  auto value = PyLong_AsUnsignedLong(object);
+  if (value == static_cast<unsigned long>(-1) && PyErr_Occurred()) throw PythonError{};
+  return value;
+}
+
+Handle to_handle(PyObject* object) { return reinterpret_cast<Handle>(to_integer(object)); }
+
+std::string to_bytes(PyObject* object) {
+  char* data;
+  Py_ssize_t size;
+  if (PyBytes_AsStringAndSize(object, &data, &size) < 0) throw PythonError{};
+  return {data, static_cast<std::size_t>(size)};
+}
+
+template <class T, class Convert>
+std::vector<T> to_vector(PyObject* sequence, Convert convert) {
+  Py_ssize_t size = PySequence_Size(sequence);
+  if (size < 0) throw PythonError{};
+  std::vector<T> items;
+  items.reserve(size);
+  for (Py_ssize_t i = 0; i < size; ++i)
+    items.push_back(convert(own(PySequence_GetItem(sequence, i)).get()));
+  return items;
+}
+
+PyObject* item(PyObject* tuple, Py_ssize_t index) { return checked(PyTuple_GetItem(tuple, index)); }
+
+Handle to_producer(PyObject* pair) { return to_handle(item(pair, 0)); }
+
+// Plans
+
+using SharedPlan = std::shared_ptr<Plan>;
+
+SharedPlan* plan_in(PyObject* capsule) {
+  return static_cast<SharedPlan*>(checked(PyCapsule_GetPointer(capsule, nullptr)));
+}
+
+PyObject* make_plan(PyObject*, PyObject* args) {
+  return guarded([&] {
+    auto plan = std::make_shared<Plan>();
+    auto& [grid, block, shared_bytes] = plan->geometry;
+    PyObject *function, *offsets, *attributes;
+    if (!PyArg_ParseTuple(args, "O(III)(III)IOO", &function, grid, grid + 1, grid + 2, block,
+                          block + 1, block + 2, &shared_bytes, &offsets, &attributes))
+      throw PythonError{};
+    plan->function = to_handle(function);
+    plan->offsets = to_vector<std::size_t>(offsets, to_integer);
+    plan->attributes = to_bytes(attributes);
+    return PyCapsule_New(new SharedPlan(plan), nullptr,
+                         [](PyObject* capsule) { delete plan_in(capsule); });
+  });
+}
+
+Command to_command(PyObject* tuple) {
+  Command command;
+  command.opcode = static_cast<Command::Opcode>(to_integer(item(tuple, 0)));
+  if (command.opcode == Command::kLaunch) {
+    command.plan = *plan_in(item(item(tuple, 1), 0));  // the backend's Plan starts with ours
+    command.arguments = to_bytes(item(tuple, 2));
+  } else {
+    command.destination = to_integer(item(tuple, 1));
+    if (command.opcode == Command::kCopy) command.source = to_integer(item(tuple, 2));
+    command.nbytes = to_integer(item(tuple, PyTuple_Size(tuple) - 1));
+  }
+  return command;
+}
+
+// The pump
+
+struct State {
+  std::shared_ptr<Pump> pump;
+  std::vector<Finished> finished;
+  std::unordered_map<Ticket, Finished> timed;
+  pid_t process = getpid();
+};
+
+struct PumpObject {
+  PyObject_HEAD
+  State* state;
+};
+
+State& state_of(PyObject* self) { return *reinterpret_cast<PumpObject*>(self)->state; }
+Pump& pump_of(PyObject* self) { return *state_of(self).pump; }
+
+PyObject* pump_new(PyTypeObject* type, PyObject* args, PyObject*) {
+  return guarded([&] {
+    PyObject *find, *context, *sticky_codes;
+    int timing, folding;
+    if (!PyArg_ParseTuple(args, "OOOpp", &find, &context, &sticky_codes, &timing, &folding))
+      throw PythonError{};
+    Options options{{}, to_handle(context), to_vector<Result>(sticky_codes, to_integer),
+                    timing != 0, folding != 0};
+    bool complete = options.cuda.load([&](const char* name) {
+      return to_handle(own(PyObject_CallFunction(find, "s", name)).get());
+    });
+    if (!complete) throw std::runtime_error("the CUDA driver lacks an entry point of CUDA 12.0");
+
+    Owned self = own(PyType_GenericAlloc(type, 0));
+    reinterpret_cast<PumpObject*>(self.get())->state = new State{Pump::start(options), {}, {}};
+    return self.release();
+  });
+}
+
+void pump_dealloc(PyObject* self) {
+  State* state = reinterpret_cast<PumpObject*>(self)->state;
+  // A forked child has no pump thread, and may have inherited its mutex locked.
+  if (state && state->process == getpid()) {
+    state->pump->stop(0s);
+    delete state;
+  }
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_Free(self);
+  Py_DECREF(type);
+}
+
+PyObject* enqueue(PyObject* self, Job job) {
+  return PyLong_FromUnsignedLong(pump_of(self).submit(std::move(job)));
+}
+
+PyObject* pump_submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+  if (count != 4) return PyErr_Format(PyExc_TypeError, "submit takes 4 arguments");
+  return guarded([&] {
+    return enqueue(self, {Job::kRun, 0, to_handle(args[0]), to_vector<Command>(args[1], to_command),
+                          to_vector<Ticket>(args[2], to_integer),
+                          to_vector<Handle>(args[3], to_producer)});
+  });
+}
+
+PyObject* pump_signal(PyObject* self, PyObject* args) {
+  return guarded([&] {
+    return enqueue(self, {Job::kSignal, 0, to_handle(item(args, 0)), {},
+                          to_vector<Ticket>(item(args, 1), to_integer), {}});
+  });
+}
+
+PyObject* pump_watch(PyObject* self, PyObject* event) {
+  return guarded([&] { return enqueue(self, {Job::kWatch, 0, to_handle(event), {}, {}, {}}); });
+}
+
+PyObject* pump_poll(PyObject* self, PyObject*) {
+  return guarded([&] {
+    State& state = state_of(self);
+    state.pump->poll(state.finished);
+    Owned tickets = own(PyList_New(state.finished.size()));
+    Py_ssize_t index = 0;
+    for (auto& job : state.finished) {
+      PyList_SetItem(tickets.get(), index++, checked(PyLong_FromUnsignedLong(job.ticket)));
+      if (job.seconds >= 0) state.timed.emplace(job.ticket, job);
+    }
+    return tickets.release();
+  });
+}
+
+PyObject* pump_device_time(PyObject* self, PyObject* ticket) {
+  return guarded([&] {
+    auto found = state_of(self).timed.extract(to_integer(ticket));
+    if (!found) Py_RETURN_NONE;
+    return Py_BuildValue("dd", found.mapped().start, found.mapped().seconds);
+  });
+}
+
+PyObject* pump_failure(PyObject* self, PyObject*) {
+  Failure failure = pump_of(self).failure();
+  if (!failure) Py_RETURN_NONE;
+  return Py_BuildValue("kiN", failure.ticket, failure.code, PyBool_FromLong(failure.fatal));
+}
+
+PyObject* pump_resume(PyObject* self, PyObject* skip) {
+  return guarded([&] {
+    pump_of(self).resume(to_vector<Ticket>(own(PySequence_List(skip)).get(), to_integer));
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* pump_rest(PyObject* self, PyObject*) { return PyBool_FromLong(pump_of(self).rest()); }
+
+PyObject* pump_fileno(PyObject* self, PyObject*) { return PyLong_FromLong(pump_of(self).fileno()); }
+
+PyObject* pump_close(PyObject* self, PyObject*) {
+  Py_BEGIN_ALLOW_THREADS
+  pump_of(self).stop(kClosingPatience);
+  Py_END_ALLOW_THREADS
+  Py_RETURN_NONE;
+}
+
+PyMethodDef pump_methods[] = {
+    {"submit", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(pump_submit)),
+     METH_FASTCALL, nullptr},
+    {"signal", pump_signal, METH_VARARGS, nullptr},
+    {"watch", pump_watch, METH_O, nullptr},
+    {"poll", pump_poll, METH_NOARGS, nullptr},
+    {"device_time", pump_device_time, METH_O, nullptr},
+    {"failure", pump_failure, METH_NOARGS, nullptr},
+    {"resume", pump_resume, METH_O, nullptr},
+    {"rest", pump_rest, METH_NOARGS, nullptr},
+    {"fileno", pump_fileno, METH_NOARGS, nullptr},
+    {"close", pump_close, METH_NOARGS, nullptr},
+    {},
+};
+
+PyType_Slot pump_slots[] = {
+    {Py_tp_new, reinterpret_cast<void*>(pump_new)},
+    {Py_tp_dealloc, reinterpret_cast<void*>(pump_dealloc)},
+    {Py_tp_methods, pump_methods},
+    {},
+};
+
+PyType_Spec pump_spec = {"gpusched_driver._native.Pump", sizeof(PumpObject), 0, Py_TPFLAGS_DEFAULT,
+                         pump_slots};
+
+PyMethodDef functions[] = {{"make_plan", make_plan, METH_VARARGS, nullptr}, {}};
+
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_native", nullptr, -1, functions, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit__native() {
+  return guarded([] {
+    Owned module = own(PyModule_Create(&definition));
+    if (PyModule_AddObjectRef(module.get(), "Pump", own(PyType_FromSpec(&pump_spec)).get()) < 0)
+      throw PythonError{};
+    return module.release();
+  });
+}

@@ -1,0 +1,38 @@
+// When to look at the device again.
+//
+// No event can wake us without also stalling its stream or missing a fault, so the pump polls.
+// Spinning is prompt and costs a core; a sleep is free, but ends up to 150 us late. So the pump
+// sleeps until just before a launch is expected to end, and spins only around that moment.
+#pragma once
+
+#include "device.hpp"
+
+namespace gpusched {
+
+constexpr Duration kSpin = 50us;      // cheaper to spin through than to sleep through
+constexpr Duration kMaxLead = 120us;  // how early to wake, and how long to spin past the end
+constexpr int kLeadShare = 16;        // ...but no more than this share of a launch
+constexpr Duration kMinNap = 20us;
+constexpr Duration kMaxNap = 1ms;
+
+struct Pace {
+  Duration nap;
+  Time imminent_until{};  // set when the event loop should be awake for a launch's end
+};
+
+inline Pace pace(const Lane& lane, Time now) {
+  Duration age = now - lane.since;
+  Duration expected = std::max(lane.flights.front().expected, Duration{0});
+  if (expected < kSpin && age < kSpin) return {0ns};
+
+  Duration lead = std::min(kMaxLead, expected / kLeadShare);
+  Duration early = expected - lead - age;
+  // Look now and then on the way, since this launch may be far shorter than the last.
+  if (early > kMinNap) return {std::min({early, std::max(2 * age, 4 * kSpin), kMaxNap})};
+
+  Duration late = age - expected;
+  if (late < lead && lane.flights.size() == 1) return {0ns, lane.since + expected + lead};
+  return {std::clamp(late / 4, kMinNap, kMaxNap)};
+}
+
+}  // namespace gpusched

@@ -1,0 +1,197 @@
+#include "pump.hpp"
+
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <system_error>
+#include <thread>
+
+#include "pacing.hpp"
+
+namespace gpusched {
+namespace {
+
+constexpr int kIssuesPerSweep = 8;
+constexpr Duration kWorthPollingFor = 200us;
+
+}  // namespace
+
+std::shared_ptr<Pump> Pump::start(Options options) {
+  auto pump = std::make_shared<Pump>(std::move(options));
+  std::thread([pump] {
+    prctl(PR_SET_NAME, "gpusched-pump");
+    prctl(PR_SET_TIMERSLACK, 1000UL);  // the default adds 50 us to every nap
+    pump->serve();
+    std::lock_guard lock(pump->mutex_);
+    pump->stopped_ = true;
+    pump->changed_.notify_all();
+  }).detach();
+  return pump;
+}
+
+Pump::Pump(Options options)
+    : options_(std::move(options)), wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (wakeup_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
+}
+
+Pump::~Pump() {
+  if (!stopping_) close(wakeup_);
+}
+
+// The event loop's side
+
+Ticket Pump::submit(Job job) {
+  // Short work ends sooner than the loop could fall asleep and be woken.
+  Duration expected{0};
+  for (auto& command : job.commands)
+    if (command.plan) expected += command.plan->expected.load(std::memory_order_relaxed);
+  if (expected < kWorthPollingFor) keep_loop_awake(Clock::now() + expected + kSpin);
+
+  job.ticket = ++last_ticket_;
+  std::unique_lock lock(mutex_);
+  inbox_.push_back(std::move(job));
+  post(lock);
+  return last_ticket_;
+}
+
+void Pump::poll(std::vector<Finished>& into) {
+  into.clear();
+  if (!has_finished_) return;
+  keep_loop_awake(Clock::now() + kSpin);  // the tasks that this wakes may launch again
+  std::lock_guard lock(mutex_);
+  into.swap(outbox_);
+  has_finished_ = false;
+}
+
+Failure Pump::failure() {
+  if (!has_failed_) return {};
+  std::lock_guard lock(mutex_);
+  return failure_;
+}
+
+void Pump::resume(std::vector<Ticket> skip) {
+  std::sort(skip.begin(), skip.end());
+  std::unique_lock lock(mutex_);
+  if (failure_.fatal) return;
+  failure_ = {};
+  has_failed_ = false;
+  resumption_ = std::move(skip);
+  post(lock);
+}
+
+bool Pump::rest() {
+  auto has_reason_to_poll = [&] {
+    return has_finished_ || has_failed_ || Clock::now() < loop_awake_until_.load();
+  };
+  if (eventfd_t count; signalled_ && signalled_.exchange(false)) eventfd_read(wakeup_, &count);
+  if (has_reason_to_poll()) return false;
+  // The thread sets a reason and then reads this flag. We do the opposite, so one sees the other.
+  loop_asleep_ = true;
+  return !has_reason_to_poll();
+}
+
+void Pump::stop(Duration patience) {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(stopping_, true)) return;
+  close(wakeup_);
+  has_mail_ = true;
+  changed_.notify_all();
+  changed_.wait_for(lock, patience, [&] { return stopped_; });
+}
+
+void Pump::post(std::unique_lock<std::mutex>& lock) {
+  lock.unlock();
+  has_mail_ = true;
+  changed_.notify_one();
+}
+
+// The thread's side
+
+void Pump::serve() {
+  Device device(options_);
+  Time last_news = Clock::now();
+  for (;;) {
+    if (has_mail_ && !receive(device)) return;
+    bool has_news = device.can_issue();
+    for (int i = 0; i < kIssuesPerSweep && device.can_issue(); ++i) device.issue_next();
+    device.sweep();
+    has_news |= !device.finished.empty();
+    report(device);
+    if (has_news) last_news = Clock::now();
+    if (!device.can_issue()) pause(device, last_news);
+  }
+}
+
+bool Pump::receive(Device& device) {
+  std::optional<std::vector<Ticket>> resumption;
+  {
+    std::lock_guard lock(mutex_);
+    if (stopping_) return false;
+    has_mail_ = false;
+    arrived_.swap(inbox_);
+    resumption.swap(resumption_);
+  }
+  device.accept(arrived_);
+  if (resumption) {
+    device.resume(*resumption);
+    reported_ = false;
+  }
+  return true;
+}
+
+void Pump::report(Device& device) {
+  bool failed = device.failure.fatal ? !failure().fatal : device.failure && !reported_;
+  if (device.finished.empty() && !failed) return;
+  {
+    std::lock_guard lock(mutex_);
+    if (failed) {
+      failure_ = device.failure;
+      has_failed_ = reported_ = true;
+    }
+    outbox_.insert(outbox_.end(), device.finished.begin(), device.finished.end());
+    has_finished_ = !outbox_.empty();
+  }
+  device.finished.clear();
+  wake_loop();
+}
+
+void Pump::pause(const Device& device, Time last_news) {
+  Time now = Clock::now();
+  std::optional<Duration> nap;  // none: there is nothing to look at until mail comes
+  if (!device.failure.fatal) {
+    if (device.is_watching()) nap = std::clamp((now - last_news) / 4, kMinNap, kMaxNap);
+    for (auto& lane : device.lanes()) {
+      if (lane.flights.empty()) continue;
+      Pace next = pace(lane, now);
+      nap = std::min(nap.value_or(kMaxNap), next.nap);
+      if (next.imminent_until > now) {
+        keep_loop_awake(next.imminent_until);
+        wake_loop();
+      }
+    }
+  }
+  // A task that has just been answered often launches again at once.
+  if (nap == 0ns || (!nap && now - last_news < 2 * kSpin)) return;
+
+  std::unique_lock lock(mutex_);
+  auto has_mail = [&] { return !inbox_.empty() || resumption_ || stopping_; };
+  if (nap)
+    changed_.wait_for(lock, *nap, has_mail);
+  else
+    changed_.wait(lock, has_mail);
+}
+
+// A lost race between the two sides costs a wake-up, never a completion.
+void Pump::keep_loop_awake(Time until) {
+  if (until > loop_awake_until_.load()) loop_awake_until_ = until;
+}
+
+void Pump::wake_loop() {
+  if (!loop_asleep_ || !loop_asleep_.exchange(false)) return;
+  std::lock_guard lock(mutex_);  // so that `stop` cannot close the descriptor under us
+  if (!stopping_) eventfd_write(wakeup_, 1);
+  signalled_ = true;
+}
+
+}  // namespace gpusched

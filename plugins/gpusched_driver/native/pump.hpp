@@ -1,0 +1,64 @@
+// The thread between the event loop and the driver. It never takes the GIL.
+//
+// The mutex guards only the exchange of jobs and reports, and is never held across a driver call,
+// so a stalled driver cannot stall the loop.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+
+#include "device.hpp"
+
+namespace gpusched {
+
+class Pump {
+ public:
+  // The thread shares ownership, so that it can be abandoned inside the driver.
+  static std::shared_ptr<Pump> start(Options options);
+  explicit Pump(Options options);
+  ~Pump();
+
+  Ticket submit(Job job);
+  void poll(std::vector<Finished>& into);
+  Failure failure();
+  void resume(std::vector<Ticket> skip);
+  bool rest();
+  void stop(Duration patience);
+  int fileno() const { return wakeup_; }
+
+ private:
+  void serve();
+  bool receive(Device& device);
+  void report(Device& device);
+  void pause(const Device& device, Time last_news);
+  void keep_loop_awake(Time until);
+  void wake_loop();
+  void post(std::unique_lock<std::mutex>& lock);
+
+  const Options options_;
+  const int wakeup_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Job> inbox_;
+  std::optional<std::vector<Ticket>> resumption_;
+  std::vector<Finished> outbox_;
+  Failure failure_;
+  bool stopping_ = false;
+  bool stopped_ = false;
+
+  // Each side spins on these rather than on the mutex.
+  std::atomic<bool> has_mail_{false};
+  std::atomic<bool> has_finished_{false};
+  std::atomic<bool> has_failed_{false};
+  std::atomic<bool> loop_asleep_{true};
+  std::atomic<bool> signalled_{false};
+  std::atomic<Time> loop_awake_until_{Time{}};
+
+  Ticket last_ticket_ = 0;    // the loop's
+  std::vector<Job> arrived_;  // the thread's
+  bool reported_ = false;     // the thread's: whether the loop was told of the device's failure
+};
+
+}  // namespace gpusched
