@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from gpusched import (
+    BackendUnavailable,
     CompileError,
     DeviceFault,
     DeviceInfo,
@@ -48,6 +49,7 @@ class CpuBackend(Backend):
     def __init__(self, devices: int | Sequence[DeviceInfo] | None = None) -> None:
         self._devices = [present(model, index) for index, model in enumerate(_models(devices))]
         self._device = self._devices[0]
+        self._was_opened = False
         self._handles = itertools.count(16)  # clear of CUDA's names for its default streams
         self._streams: dict[int, Stream] = {}
         self._events: dict[int, Mark | None] = {}
@@ -63,6 +65,10 @@ class CpuBackend(Backend):
         return tuple(self._devices)
 
     def open(self, device: int) -> DeviceInfo:
+        with self._lock:
+            was_opened, self._was_opened = self._was_opened, True
+        if was_opened:
+            raise BackendUnavailable("A CpuBackend serves one scheduler. Make one for each.")
         self._device = self._devices[device]
         block_scheduler()
         return self._device
@@ -78,7 +84,7 @@ class CpuBackend(Backend):
         for handle in list(self._streams):
             self.destroy_stream(handle)
         for module in list(self._modules):
-            self.unload_module(module)
+            module.drop_code()  # its variables are memory, which stays valid until freed
 
     def _halt(self, fault: DeviceFault) -> None:
         with self._lock:

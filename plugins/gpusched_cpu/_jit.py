@@ -64,6 +64,7 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
         llvm.create_new_module_pass_manager() as passes,
     ):
         passes.add_sroa_pass()
+        passes.add_always_inliner_pass()
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
         passes.run(module, builder)

@@ -1,8 +1,8 @@
 """Device and pinned memory: one address space for the process, as in CUDA.
 
 Each allocation is a mapping of its own, with a margin on each side that belongs to nobody. A table
-gives, for every 64 KiB page, the end of the allocation that the page is part of. Generated code
-consults it before each access.
+gives, for every 64 KiB page, the bounds of the allocation that the page is part of. Generated code
+checks each access against it.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ import ctypes
 import mmap
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +25,7 @@ from ._ptx.syntax import align
 
 _PAGE = 1 << 16
 _ENTRIES = 1 << 16  # in each of the table's two levels, which covers 48-bit addresses
+_ENTRY_BYTES = 16
 _MARGINS = 1 << 18, 1 << 28  # a margin is as large as its allocation, within these bounds
 _QUARANTINE = 256  # freed allocations whose addresses are not reused, so that stale pointers fault
 
@@ -43,7 +46,7 @@ def _map(nbytes: int) -> int:
 
 
 def _entries(address: int) -> NDArray[np.int64]:
-    return np.asarray((ctypes.c_int64 * _ENTRIES).from_address(address))
+    return np.asarray((ctypes.c_int64 * 2 * _ENTRIES).from_address(address))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +71,11 @@ class AddressSpace:
         self._lock = threading.Lock()
         self._by_page: dict[int, Allocation] = {}
         self._freed: deque[Allocation] = deque()
+        self._frees = 0
+        self._keepers: list[int] = []  # for each running kernel, `_frees` when it started
         # The upper level holds distances from a lower level that stays empty. So zeros mean
         # "nothing here" on both, and a lookup needs no branch.
-        self._upper, self._empty = _map(8 * _ENTRIES), _map(8 * _ENTRIES)
+        self._upper, self._empty = _map(_ENTRY_BYTES * _ENTRIES), _map(_ENTRY_BYTES * _ENTRIES)
 
     def allocate(self, nbytes: int, device: int, *, host: bool = False) -> Allocation:
         """Return zeroed memory."""
@@ -80,20 +85,33 @@ class AddressSpace:
         allocation = Allocation(align(start + margin, _PAGE), nbytes, device, host, (start, length))
         with self._lock:
             self._by_page.update(dict.fromkeys(allocation.pages, allocation))
-            self._mark(allocation.pages, allocation.end)
+            self._mark(allocation.pages, (allocation.address, allocation.end))
         return allocation
 
     def free(self, allocation: Allocation) -> None:
         with self._lock:
-            self._mark(allocation.pages, 0)
+            self._mark(allocation.pages, (0, 0))
             for page in allocation.pages:
                 del self._by_page[page]
         _libc.madvise(*allocation.mapping, mmap.MADV_DONTNEED)
         with self._lock:
             self._freed.append(allocation)
-            oldest = self._freed.popleft() if len(self._freed) > _QUARANTINE else None
-        if oldest:
-            _libc.munmap(*oldest.mapping)
+            unseen = min(self._keepers, default=self._frees + 1)
+            self._frees += 1
+            while len(self._freed) > max(_QUARANTINE, self._frees - unseen):
+                _libc.munmap(*self._freed.popleft().mapping)
+
+    @contextmanager
+    def kept_mapped(self) -> Iterator[None]:
+        """Unmap nothing that is freed from now on: a running kernel remembers what it has found."""
+        with self._lock:
+            start = self._frees
+            self._keepers.append(start)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._keepers.remove(start)
 
     def find(self, address: int) -> Allocation | None:
         """The allocation that holds this address or ends at it. Takes no lock."""
@@ -104,19 +122,22 @@ class AddressSpace:
         with self._lock:
             return any(old.address <= address < old.end for old in self._freed)
 
-    def _mark(self, pages: range, end: int) -> None:
-        upper = _entries(self._upper)
+    def _mark(self, pages: range, bounds: tuple[int, int]) -> None:
+        upper = _entries(self._upper)[:, 0]
         for index in range(pages[0] // _ENTRIES, pages[-1] // _ENTRIES + 1):
             if not upper[index]:
-                upper[index] = _map(8 * _ENTRIES) - self._empty
+                upper[index] = _map(_ENTRY_BYTES * _ENTRIES) - self._empty
             lower, first = _entries(self._empty + int(upper[index])), index * _ENTRIES
-            lower[max(pages.start - first, 0) : pages.stop - first] = end
+            lower[max(pages.start - first, 0) : pages.stop - first] = bounds
 
-    def emit_end_lookup(self, address: Value) -> Value:
-        """Generate the lookup: the end of the allocation on this address's page, or else zero."""
+    def emit_lookup(self, address: Value) -> tuple[Value, Value]:
+        """Generate the lookup: the bounds of the allocation on this address's page, or zeros."""
         page = address / _PAGE
-        lower = (page / _ENTRIES % _ENTRIES * 8 + self._upper).load(64, volatile=True)
-        return (lower + page % _ENTRIES * 8 + self._empty).load(64, volatile=True)
+        lower = (page / _ENTRIES % _ENTRIES * _ENTRY_BYTES + self._upper).load(64)
+        entry = lower + page % _ENTRIES * _ENTRY_BYTES + self._empty
+        start, end = entry.load(64, volatile=True), (entry + 8).load(64, volatile=True)
+        # Another thread may be halfway through changing the entry.
+        return start, start.eq(0).select(0, end.at_least(start))
 
 
 MEMORY = AddressSpace()

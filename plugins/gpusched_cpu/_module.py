@@ -12,6 +12,7 @@ from gpusched.backend import Image
 from ._gil import politely
 from ._instructions import translate
 from ._jit import MachineCode
+from ._lower.blocks import KERNEL_ENTRY, define_entry
 from ._lower.program import Program
 from ._memory import MEMORY, Allocation
 from ._ptx.parser import parse
@@ -88,14 +89,18 @@ class LoadedModule:
             if symbol not in self._kernels:
                 program = Program(self.syntax, functions[symbol], self._addresses)
                 translate(program)
-                code = MachineCode(str(program.unit), program.symbol(program.kernel))
+                define_entry(program)
+                code = MachineCode(str(program.unit), KERNEL_ENTRY)
                 program.unit.functions.clear()
                 self._kernels[symbol] = CompiledKernel(program, code, self.variables)
             return self._kernels[symbol]
 
-    def close(self) -> None:
+    def drop_code(self) -> None:
         with self._lock:
             while self._kernels:
                 self._kernels.popitem()[1].code.close()
-            while self._allocations:
-                MEMORY.free(self._allocations.pop())
+
+    def close(self) -> None:
+        self.drop_code()
+        while self._allocations:
+            MEMORY.free(self._allocations.pop())

@@ -14,7 +14,7 @@ from gpusched.backend import LaunchSpec
 
 from ._jit import MachineCode
 from ._lower import blocks
-from ._lower.records import BARRIER_COUNT, SHARED_START, Barrier, Launch, Status, Thread, Warp
+from ._lower.records import BARRIER_COUNT, SHARED_START, Barrier, Launch, Span, Status, Thread, Warp
 from ._memory import MEMORY
 from ._module import CompiledKernel
 from ._printf import format_message
@@ -29,7 +29,7 @@ _Printf = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint64, ctypes.c_uint64)
 
 @functools.cache
 def block_scheduler() -> Callable[[int], int]:
-    code = MachineCode(blocks.scheduler_ir(), blocks.ENTRY)
+    code = MachineCode(blocks.scheduler_ir(), blocks.GRID_ENTRY)
     return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint64)(code.address)
 
 
@@ -41,13 +41,12 @@ class Run:
     ) -> None:
         self.kernel, self.spec, self.arguments = kernel, spec, arguments
         program, threads = kernel.program, math.prod(spec.block)
-        state = self.state = Launch(
-            kernel=kernel.code.address,
-            stop=ctypes.addressof(stop),
-            nctaid=spec.grid,
-            ntid=spec.block,
-            dynamic_start=align(program.shared_end, program.dynamic_alignment),
-        )
+        spans = program.spans * ctypes.sizeof(Span)
+        state = self.state = Launch.from_buffer(bytearray(ctypes.sizeof(Launch) + spans))
+        state.kernel, state.pauses = kernel.code.address, program.pauses
+        state.stop = ctypes.addressof(stop)
+        state.nctaid, state.ntid = spec.grid, spec.block
+        state.dynamic_start = align(program.shared_end, program.dynamic_alignment)
         state.shared_end = state.dynamic_start + spec.shared_bytes
         state.locals_size, state.saves_size = program.stack_sizes()
         sizes = {
@@ -71,7 +70,8 @@ class Run:
         callback = _Printf(self._printf) if self.kernel.program.prints else None
         if callback:
             self.state.printf = ctypes.cast(callback, ctypes.c_void_p).value
-        return Status(block_scheduler()(ctypes.addressof(self.state)))
+        with MEMORY.kept_mapped():
+            return Status(block_scheduler()(ctypes.addressof(self.state)))
 
     def read(self, address: int, nbytes: int) -> bytes:
         """Up to `nbytes` from an address that the kernel chose. `LookupError` if there are none."""

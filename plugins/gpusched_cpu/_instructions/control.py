@@ -124,6 +124,7 @@ def _call_function(
 ) -> None:
     if len(arguments) != len(callee.parameters):
         raise ValueError(f"{callee.name} takes {len(callee.parameters)} arguments")
+    f.program.may_recurse |= not f.function.is_kernel
     f.heed_stop()
     _, offsets = _pass(f, callee.results + callee.parameters, arguments)
     f.callee_saves.store(f.integer(0))

@@ -88,11 +88,14 @@ def with_carry(f: Frame, op: Instruction) -> Value:
     terms, width = f.sources(), WIDTHS[op.type]
     if op.opcode.startswith("mad"):
         terms = [_product(op, terms[0], terms[1]), terms[2]]
-    if op.opcode.endswith("c"):
-        terms.append(f.carry.get())
-    total, *rest = (term.with_sign(False).resize(2 * width) for term in terms)
-    for term in rest:
-        total = total - term if op.opcode.startswith("sub") else total + term
+    # The hardware subtracts by adding the complement, so its flag then means "no borrow". NVRTC's
+    # 128-bit division counts on that, by following `subc` with `addc`.
+    subtracts = op.opcode.startswith("sub")
+    if subtracts:
+        terms[1] = ~terms[1]
+    terms.append(f.carry.get() if op.opcode.endswith("c") else f.integer(subtracts))
+    a, b, carry = (term.with_sign(False).resize(2 * width) for term in terms)
+    total = a + b + carry
     if "cc" in op:
         f.carry.set(total >> width)
     return total.resize(width)

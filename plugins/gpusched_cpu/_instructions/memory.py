@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 
 from .._lower.frame import Frame
 from .._lower.program import Site, Trouble
-from .._lower.records import SHARED_START, Status
+from .._lower.records import SHARED_START, Launch, Record, Span, Status
 from .._lower.values import Value
 from .._memory import MEMORY
 from .._ptx.syntax import WIDTHS, Declaration, Instruction, Name, Operand
@@ -16,6 +17,7 @@ from .table import BITS, FLOATS, INTEGERS, handles
 
 _TYPES = f"b8 s8 u8 b128 {BITS} {INTEGERS} {FLOATS}"
 _SPACES = "global const local shared shared::cta param param::entry param::func"
+_WINDOWS = "shared", "local", "param"
 _ORDERS = "relaxed acquire release acq_rel sc"
 _SCOPES = "cta gpu sys"
 _CACHE_HINTS = (
@@ -32,20 +34,27 @@ def _space(op: Instruction) -> str:
     return next(named, "generic")
 
 
-def _in_window(space: str, offset: Value, last: Value, end: Value) -> Value:
-    return (offset >= (SHARED_START if space == "shared" else 0)) & (last < end)
+def _fits(address: Value, size: Value, end: Value) -> Value:
+    """Whether an access is aligned and stops short of `end`. Nothing here can overflow."""
+    return (address & size - 1).eq(0) & ((address | size - 1) < end)
 
 
-def _in_global(first: Value, last: Value) -> Value:
-    return last < MEMORY.emit_end_lookup(first)
+def _in_window(space: str, offset: Value, size: Value, end: Value) -> Value:
+    return (offset >= (SHARED_START if space == "shared" else 0)) & _fits(offset, size, end)
 
 
-def _in_any(first: Value, last: Value, *bounds: Value) -> Value:
-    found = _in_global(first, last)
-    for space, base, end in zip(
-        ("shared", "local", "param"), bounds[::2], bounds[1::2], strict=True
-    ):
-        found |= _in_window(space, first - base, last - base, end) & (first >= base)
+def _in_global(span_address: Value, address: Value, size: Value) -> Value:
+    """Look the address up, and remember what is found."""
+    start, end = MEMORY.emit_lookup(address)
+    span = Record(Span, span_address)
+    span["start"], span["count"] = start, (end - start) >> size.count_zeros(leading=False)
+    return _fits(address, size, end)
+
+
+def _in_any(span_address: Value, address: Value, size: Value, *bounds: Value) -> Value:
+    found = _in_global(span_address, address, size)
+    for space, base, end in zip(_WINDOWS, bounds[::2], bounds[1::2], strict=True):
+        found |= _in_window(space, address - base, size, end)
     return found
 
 
@@ -64,16 +73,25 @@ def locate(f: Frame, operand: Operand, space: str, size: int) -> Value:
             return host
         raise ValueError(f"it reaches outside {named.name}")
 
-    last = address | size - 1  # of an aligned access, and this cannot overflow
+    site, shift = Site(Trouble.ACCESS, f.op, space, size), size.bit_length() - 1
     if space in f.windows:
-        inside = _in_window(space, address, last, f.windows[space][1])
-    elif space == "generic":
-        bounds = (bound for window in f.windows.values() for bound in window)
-        inside = f.outlined("in_any", "i1", _in_any, address, last, *bounds)
-    else:
-        inside = _in_global(address, last)
-    site = Site(Trouble.ACCESS, f.op, space, size)
-    f.require(inside & (address & size - 1).eq(0), site, address)
+        f.require(
+            _in_window(space, address, f.integer(size, 64), f.windows[space][1]), site, address
+        )
+        return host
+
+    span = Record(Span, f.launch.address + ctypes.sizeof(Launch), f.integer(f.program.spans))
+    f.program.spans += 1
+    # Rotating makes a misaligned offset huge, so that one comparison checks everything.
+    offset = address - span["start"]
+    with f.when(offset.intrinsic("fshr", offset, shift) >= span["count"], rarely=True):
+        arguments = span.address, address, f.integer(size, 64)
+        if space == "generic":
+            bounds = (bound for name in _WINDOWS for bound in f.windows[name])
+            inside = f.outlined("in_any", "i1", _in_any, *arguments, *bounds)
+        else:
+            inside = f.outlined("in_global", "i1", _in_global, *arguments)
+        f.require(inside, site, address)
     return host
 
 
@@ -149,7 +167,8 @@ def copy_asynchronously(f: Frame, op: Instruction) -> None:
     target.clear(size)
     with f.when(wanted.ne(0)):
         first = f.read(source, "u64")
-        inside = _in_global(first, first | wanted - 1) & (first & size - 1).eq(0)
+        _, end = MEMORY.emit_lookup(first)
+        inside = (first & size - 1).eq(0) & ((first | wanted - 1) < end)
         f.require(inside, Site(Trouble.ACCESS, op, "global", size), first)
         target.copy_from(first, wanted)
 

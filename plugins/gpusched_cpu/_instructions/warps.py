@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._lower.frame import Frame
+from .._lower.frame import Frame, Refusal
 from .._lower.records import BARRIER_COUNT, Barrier, Record, Status, barrier_key
 from .._lower.values import Value
 from .._ptx.syntax import Instruction, Operand
@@ -22,6 +22,11 @@ def _write_pair(f: Frame, destination: Operand, value: Value, flag: Value) -> No
     """Write to `d`, or to `d|p`."""
     for operand, result in zip(f.elements(destination), (value, flag), strict=False):
         f.write(operand, result)
+
+
+@handles("shfl vote", "pred b32", "up down bfly idx all any uni ballot")
+def without_sync(f: Frame, op: Instruction) -> None:
+    raise Refusal(f"the instruction `{op.name}`, which has needed `.sync` since sm_70")
 
 
 @handles("shfl", "b32", "sync up down bfly idx")

@@ -9,10 +9,12 @@ from __future__ import annotations
 import ctypes
 
 from .code import Code, Unit
+from .program import Program
 from .records import BARRIER_COUNT, Barrier, Launch, Record, Status, Thread, Warp, read_barrier_key
 from .values import Value
 
-ENTRY = "run_grid"
+GRID_ENTRY = "run_grid"
+KERNEL_ENTRY = "run_kernel"
 
 # The turns for which lanes at `activemask` wait for the rest, which may be spinning on them.
 _PATIENCE = 1000
@@ -20,7 +22,7 @@ _PATIENCE = 1000
 
 def scheduler_ir() -> str:
     """Define `Status run_grid(Launch*)`."""
-    code = Code(Unit(), ENTRY, ["i64"])
+    code = Code(Unit(), GRID_ENTRY, ["i64"])
     launch = Record(Launch, code.arguments[0])
     threads = launch["ntid", 0] * launch["ntid", 1] * launch["ntid", 2]
     _number_threads(code, launch, threads)
@@ -30,10 +32,47 @@ def scheduler_ir() -> str:
         code.each_below(launch["nctaid", 0]) as x,
     ):
         launch["ctaid", 0], launch["ctaid", 1], launch["ctaid", 2] = x, y, z
-        _run_block(code, launch, threads)
+        with code.when(launch["pauses"].ne(0)):
+            _run_block(code, launch, threads)
+        with code.when(launch["pauses"].eq(0)):
+            _heed_stop(code, launch)
+            status = code.call("i32", launch["kernel"], launch.address, threads)
+            with code.when(status.eq(Status.FAULTED)):
+                code.leave(status)
     code.leave(code.integer(Status.RETURNED))
     code.finish("i32", exported=True)
     return str(code.unit)
+
+
+def define_entry(program: Program) -> None:
+    """Define what `Launch.kernel` points to, with the kernel inlined in it.
+
+    Threads that never pause need no scheduling. A plain loop over them is several times faster.
+    """
+    kernel = program.symbol(program.kernel)
+    code = Code(program.unit, KERNEL_ENTRY, ["i64", "i64" if program.pauses else "i32"])
+    launch = Record(Launch, code.arguments[0])
+
+    def resume(thread: Record) -> Value:
+        arguments = launch.address, thread.address, thread["saves"], code.integer(0, 64)
+        return code.call("i32", kernel, *arguments)
+
+    if program.pauses:
+        code.leave(resume(Record(Thread, code.arguments[1])))
+    else:
+        threads = launch["threads"]
+        with code.each_below(code.arguments[1]) as index:
+            status = resume(Record(Thread, threads, index))
+            with code.when(status.eq(Status.FAULTED)):
+                launch["fault_thread"] = index
+                code.leave(status)
+        code.leave(code.integer(Status.RETURNED))
+    code.finish("i32", exported=True)
+
+
+def _heed_stop(code: Code, launch: Record) -> None:
+    with code.when(launch["stop"].load(32, volatile=True).ne(0)):
+        code.leave(code.integer(Status.FAULTED))
 
 
 def _number_threads(code: Code, launch: Record, threads: Value) -> None:
@@ -44,7 +83,8 @@ def _number_threads(code: Code, launch: Record, threads: Value) -> None:
         thread["tid", 1] = index / width % height
         thread["tid", 2] = index / width / height
         thread["lane"] = index % 32
-        thread["warp"] = Record(Warp, launch["warps"], index / 32).address
+        warp = Record(Warp, launch["warps"], index / 32)
+        thread["warp"], warp["index"] = warp.address, index / 32
         stride = launch["locals_size"] + launch["saves_size"]
         thread["locals"] = launch["stacks"] + index.resize(64) * stride
         thread["saves"] = thread["locals"] + launch["locals_size"]
@@ -62,8 +102,7 @@ def _run_block(code: Code, launch: Record, threads: Value) -> None:
         warp["lanes", Status.READY], warp["lanes", Status.EXITED] = present, ~present
 
     with code.loop(lambda: launch["live_warps"].ne(0)):
-        with code.when(launch["stop"].load(32, volatile=True).ne(0)):
-            code.leave(code.integer(Status.FAULTED))
+        _heed_stop(code, launch)
         stuck = code.variable(code.integer(1, 1))
         with code.each_below(warps) as index:
             warp = Record(Warp, launch["warps"], index)
@@ -83,8 +122,7 @@ def _run_lanes(code: Code, launch: Record, warp: Record) -> None:
     warp["lanes", Status.READY] = 0
     with code.each_bit(ready) as lane:
         thread = Record(Thread, threads, first + lane)
-        arguments = launch.address, thread.address, thread["saves"], code.integer(0, 64)
-        status = code.call("i32", kernel, *arguments)
+        status = code.call("i32", kernel, launch.address, thread.address)
         with code.when(status.eq(Status.FAULTED)):
             launch["fault_thread"] = first + lane
             code.leave(status)

@@ -147,9 +147,11 @@ class Code:
         self.block = previous
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        after = self.new_block()
+    def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
+        test, after = self.block, self.new_block()
         self.jump_if(~condition, after)
+        if rarely:
+            test.ending += ', !prof !{!"branch_weights", i32 2000, i32 1}'
         yield
         self.jump(after, then=after)
 

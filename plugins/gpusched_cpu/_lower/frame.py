@@ -73,7 +73,8 @@ class Frame(Code):
         self._registers: dict[tuple[Declaration, str], Variable] = {}
         self._pauses: list[tuple[Block, Value, Block]] = []
         self._site, self._address = Variable(self, 32), Variable(self, 64)
-        self._faulted = self.new_block()
+        self._ending = Variable(self, 32)
+        self._faulted, self._ended = self.new_block(), self.new_block()
         self._start = self.block = self.new_block()
 
     # Operands
@@ -138,6 +139,8 @@ class Frame(Code):
         found, program = self.find(name), self.program
         if found is None and (special := read_special(self, name.text)) is not None:
             return special
+        if found is None and name.text.startswith("%envreg"):
+            raise Refusal(f"a grid sync, or whatever else reads `{name.text}`")
         if found is None and name.text.startswith(ABSENT):
             raise Refusal(f"the register `{name.text}`")
         if found is None or isinstance(found, Label):
@@ -176,6 +179,7 @@ class Frame(Code):
 
     def pause(self, status: Status) -> None:
         """Let other threads run. Translation goes on from where this one resumes."""
+        self.program.pauses = True
         resume = self.new_block()
         self.pause_until(resume, self.integer(status))
         self.block = resume
@@ -188,8 +192,8 @@ class Frame(Code):
 
     def end(self, status: Value) -> None:
         """Leave for good, so that the next call starts from the top."""
-        self.saves.store(self.integer(0))
-        self.leave(status)
+        self._ending.set(status)
+        self.jump(self._ended)
 
     def complete(self) -> None:
         """Write the parts that depend on the whole body: saving, restoring and the entry."""
@@ -212,6 +216,10 @@ class Frame(Code):
             with self.inside(restore):
                 self.jump(resume)
 
+        with self.inside(self._ended):
+            if restores:
+                self.saves.store(self.integer(0))
+            self.leave(self._ending.get())
         with self.inside(self._faulted):
             self.launch["fault_site"] = self._site.get()
             self.launch["fault_address"] = self._address.get()
@@ -230,4 +238,4 @@ class Frame(Code):
             self.switch(self.saves.load(32), restores)
         self.jump(self._start)
         self.program.frames[self.function] = self.local_bytes, save_bytes + 8
-        self.finish("i32", exported=self.function.is_kernel)
+        self.finish("i32", inline=self.function.is_kernel)

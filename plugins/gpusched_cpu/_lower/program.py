@@ -49,7 +49,8 @@ class Program:
         self.shared_end = SHARED_START
         self.dynamic_alignment = 1
         self.frames: dict[Function, tuple[int, int]] = {}  # the bytes of locals, and of saves
-        self.prints = False
+        self.spans = 0
+        self.prints = self.pauses = self.may_recurse = False
         self._shared: dict[Declaration, int] = {}
 
     def symbol(self, function: Function) -> str:
@@ -66,6 +67,7 @@ class Program:
 
     def stack_sizes(self) -> tuple[int, int]:
         """The bytes of locals and of saves to give each thread."""
-        spare = _RECURSION_BYTES if len(self.functions) > 1 else 0
+        spare = _RECURSION_BYTES if self.may_recurse else 0
         local_bytes, save_bytes = map(sum, zip(*self.frames.values(), strict=True))
+        local_bytes += FRAME_ALIGNMENT  # for the arguments of a failed assertion
         return local_bytes + spare, align(save_bytes + spare, FRAME_ALIGNMENT)

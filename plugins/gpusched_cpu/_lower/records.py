@@ -62,9 +62,18 @@ class Barrier(ctypes.Structure):
     )
 
 
+class Span(ctypes.Structure):
+    """The allocation that one load or store last touched, which it will most likely touch next."""
+
+    _fields_ = (("start", c_uint64), ("count", c_uint64))  # in units of that access
+
+
 class Launch(ctypes.Structure):
+    """It is followed by the kernel's spans."""
+
     _fields_ = (
         ("kernel", c_uint64),
+        ("pauses", c_uint64),  # if not, `kernel` runs a whole block, and not one thread
         ("stop", c_uint64),  # the address of the device's flag
         ("printf", c_uint64),
         ("nctaid", c_uint32 * 3),

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 CLOCKS = ("%clock", "%clock_hi", "%clock64", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")
 
-# Real registers that have no meaning here. A grid sync finds its workspace through `%envreg`.
-ABSENT = ("%envreg", "%cluster", "%ncluster", "%is_explicit", "%gridid", "%pm", "%reserved_smem")
+# Real registers that have no meaning here.
+ABSENT = ("%cluster", "%ncluster", "%is_explicit", "%gridid", "%pm", "%reserved_smem")
 
 # Cooperative groups keep the state of tiles larger than a warp in the driver's shared memory.
 _RESERVED = Declaration("reserved", "shared", "b8", size=1024, alignment=16)
