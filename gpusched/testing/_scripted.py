@@ -5,24 +5,24 @@ from __future__ import annotations
 import ctypes
 import itertools
 import threading
-from collections import Counter, deque
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import anyio
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._describe.errors import DeviceFault, UnsupportedFeature, ValidationError
+from .._describe.errors import DeviceFault, UnsupportedFeature
 from .._describe.image import Image
 from .._describe.info import DeviceInfo, MemoryKind, PointerInfo
 from .._describe.kernel import Kernel
 from .._describe.signature import parse_signature
 from ..backend import Backend, Capability, LaunchSpec
+from ._injection import Injection
 
-PATIENCE = 30.0
 ALIGNMENT = 256
 
 DEVICE_ATTRIBUTES = {
@@ -86,6 +86,10 @@ class _Mark:
     """One recording of an event."""
 
     is_reached: bool = False
+    time: float = 0.0
+
+    def reach(self) -> None:
+        self.is_reached, self.time = True, time.perf_counter()
 
 
 @dataclass
@@ -95,7 +99,7 @@ class _Entry:
     waits_for: _Mark | None = None
 
 
-class ScriptedBackend(Backend):
+class ScriptedBackend(Injection, Backend):
     """Streams, events and memory are real enough to show a wrong order. Kernels are Python."""
 
     name = "scripted"
@@ -103,9 +107,9 @@ class ScriptedBackend(Backend):
     def __init__(
         self, *, capabilities: Iterable[Capability] = (), device: DeviceInfo | None = None
     ) -> None:
+        super().__init__()
         self.capabilities = frozenset(capabilities)
         self.issued: list[Work] = []
-        self.calls: Counter[str] = Counter()
         self._device = device or DeviceInfo.from_attributes(DEVICE_ATTRIBUTES, name="scripted")
         self._lock = threading.RLock()
         self._handles = itertools.count(0x100)
@@ -114,11 +118,9 @@ class ScriptedBackend(Backend):
         self._modules: dict[int, Image] = {}
         self._memory: dict[int, tuple[NDArray[np.uint8], MemoryKind]] = {}
         self._bodies: dict[str, Callable[[Work], object]] = {}
-        self._errors: dict[str, deque[Exception]] = {}
-        self._gates: dict[str, threading.Event] = {}
         self._released: set[Work] = set()
         self._is_held = False
-        self._fault: DeviceFault | None = None
+        self._is_aborted = False
 
     # The script
 
@@ -145,45 +147,19 @@ class ScriptedBackend(Backend):
             heads = [entries[0].work for entries in self._streams.values() if entries]
             return sorted(filter(None, heads), key=self.issued.index)
 
-    def fail_next(self, method: str, error: Exception) -> None:
-        """Make the next call of a backend method, such as "launch" or "allocate", raise."""
-        self._errors.setdefault(_checked(method), deque()).append(error)
-
-    def fault(self, message: str = "an illegal memory access") -> None:
-        """Break the device, as a bad kernel would."""
-        self._fault = DeviceFault(message)
-
-    @contextmanager
-    def stall(self, method: str) -> Iterator[None]:
-        """Make calls of a backend method block until the end of the `with` block."""
-        gate = self._gates[_checked(method)] = threading.Event()
-        try:
-            yield
-        finally:
-            gate.set()
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for the pump's thread to get somewhere, as in `until(lambda: backend.issued)`."""
-        with anyio.fail_after(PATIENCE):
-            while not condition():  # noqa: ASYNC110  (any condition, so there is no event)
-                await anyio.sleep(0.0005)
-
     def resources(self) -> int:
         """How many streams, events, modules and allocations exist."""
         return len(self._streams) + len(self._events) + len(self._modules) + len(self._memory)
 
     @contextmanager
     def _call(self, method: str) -> Iterator[None]:
+        self._enter(method)
         with self._lock:
-            self.calls[method] += 1
-        if method in self._gates:
-            self._gates[method].wait(PATIENCE)
-        with self._lock:
-            if self._errors.get(method):
-                raise self._errors[method].popleft()
             yield
 
     def _queue(self, stream: int, entry: _Entry) -> None:
+        if self._is_aborted:  # from a call that was stalled meanwhile: its memory may have gone
+            return
         if entry.work is not None:
             self.issued.append(entry.work)
         if stream in self._streams:
@@ -214,6 +190,7 @@ class ScriptedBackend(Backend):
     # The backend
 
     def devices(self) -> Sequence[DeviceInfo]:
+        self._enter("devices")
         return [self._device]
 
     def open(self, device: int) -> DeviceInfo:
@@ -222,6 +199,7 @@ class ScriptedBackend(Backend):
 
     def abort(self) -> bool:
         with self._call("abort"):
+            self._is_aborted = True
             for entries in self._streams.values():
                 entries.clear()
             return True
@@ -249,11 +227,16 @@ class ScriptedBackend(Backend):
             }
 
     def find_variable(self, module: Any, symbol: str) -> tuple[int, int]:
+        self._enter("find_variable")
         raise UnsupportedFeature('The scripted backend has no variables. Use backend="cpu".')
 
     def prepare(self, function: Any, spec: LaunchSpec) -> Any:
-        self.calls["prepare"] += 1
+        self._enter("prepare")
         return function, spec
+
+    def active_clusters(self, function: Any, spec: LaunchSpec) -> int | None:
+        self._enter("active_clusters")
+        return None
 
     def allocate(self, nbytes: int, *, host: bool = False) -> int:
         with self._call("allocate"):
@@ -270,6 +253,7 @@ class ScriptedBackend(Backend):
             del self._memory[address]
 
     def pointer_info(self, address: int) -> PointerInfo:
+        self._enter("pointer_info")
         for start, (memory, kind) in self._memory.copy().items():
             if start <= address < start + memory.size:
                 return PointerInfo(kind, 0, address, address if kind is MemoryKind.HOST else None)
@@ -293,6 +277,10 @@ class ScriptedBackend(Backend):
         with self._call("destroy_event"):
             del self._events[event]
 
+    def is_capturing(self, stream: int) -> bool:
+        self._enter("is_capturing")
+        return False
+
     def launch(self, stream: int, plan: Any, arguments: bytes) -> None:
         with self._call("launch"):
             work = Work(plan[0], stream, plan[1], arguments)
@@ -312,7 +300,7 @@ class ScriptedBackend(Backend):
     def record(self, stream: int, event: int) -> None:
         with self._call("record"):
             mark = self._events[event] = _Mark()
-            self._queue(stream, _Entry(lambda: setattr(mark, "is_reached", True)))
+            self._queue(stream, _Entry(mark.reach))
 
     def wait(self, stream: int, event: int) -> None:
         with self._call("wait"):
@@ -320,12 +308,9 @@ class ScriptedBackend(Backend):
 
     def query(self, event: int) -> bool:
         with self._call("query"):
-            if self._fault is not None:
-                raise self._fault
+            self._check_fault()
             return self._events[event].is_reached
 
-
-def _checked(method: str) -> str:
-    if method.startswith("_") or not callable(getattr(Backend, method, None)):
-        raise ValidationError(f'A backend has no method {method!r}. Name one such as "launch".')
-    return method
+    def elapsed(self, start: int, end: int) -> float:
+        with self._call("elapsed"):
+            return self._events[end].time - self._events[start].time
