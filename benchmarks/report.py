@@ -1,0 +1,92 @@
+"""The results as tables and a chart, and how they compare with the project's targets."""
+
+import operator
+
+RATE, TRIP, CALL = "256 tasks, launches/s", "round trip, µs", "caller's time a launch, µs"
+RUN, LONG = "dependent adds until done, µs each", "100 µs kernels until done, µs each"
+OURS, POLLING, THREAD = "gpusched", "event polling", "to_thread(synchronize)"
+
+# The measure, whose figure, what it is divided by, and the bound.
+TARGETS = [
+    (RATE, OURS, POLLING, "≥", 2),
+    (RATE, OURS, THREAD, "≥", 10),
+    (RATE, "gpusched, cupy backend", THREAD, "≥", 2),
+    (TRIP, OURS, POLLING, "≤", 1.5),
+    ("5 ms kernel: late by, µs", OURS, None, "≤", 200),
+    ("5 ms kernel: CPU, %", OURS, None, "≤", 10),
+    ("worst loop lag, driver held, ms", OURS, None, "≤", 5),
+    (CALL, OURS, "CuPy RawKernel", "≤", 0.8),
+    (CALL, "gpusched, PyTorch tensors", "torch.add(out=)", "≤", 1),
+    (RUN, "gpusched, Batch of 100", "C loop", "≤", 0.5),
+    (LONG, "C loop", OURS, "≥", 0.98),
+    ("own arrays, µs a launch", "100,000 queued", "1,000 queued", "≤", 1.5),
+    ("one array read by all, µs a launch", "100,000 queued", "1,000 queued", "≤", 1.5),
+    ("urgent launch behind a backlog: p99, ms", "one stream", OURS, "≥", 50),
+    ("backlog, µs a kernel", "one stream", OURS, "≥", 0.95),
+    ("eight independent 1 ms kernels, ms", "one stream", OURS, "≥", 6),
+    ("share of launches at 10:1 load, %", "light tenant", None, "≥", 45),
+    ("share of launches at 10:1 load, %", "heavy tenant", None, "≥", 45),
+    ("64 MiB upload, kernel, download: ms a request", "sequential CuPy", OURS, "≥", 1.5),
+    ("worst loop lag in that pipeline, ms", OURS, None, "≤", 5),
+]
+
+
+def figure(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def verdicts(results):
+    for measure, top, bottom, sign, bound in TARGETS:
+        row = results.get(measure, {})
+        if top in row and (bottom is None or bottom in row):
+            value = row[top] / row[bottom] if bottom else row[top]
+            is_met = (operator.ge if sign == "≥" else operator.le)(value, bound)
+            who = f"{top} / {bottom}" if bottom else top
+            yield [measure, who, figure(value), f"{sign} {bound}", "met" if is_met else "MISSED"]
+
+
+def table(machine, results):
+    # Measures of the same contestants share a table.
+    groups = []
+    for measure, row in results.items():
+        if not groups or not row.keys() <= results[groups[-1][0]].keys() or len(row) < 2:
+            groups.append([])
+        groups[-1].append(measure)
+
+    parts = [", ".join(f"{name} {value}" for name, value in machine.items())]
+    for measures in groups:
+        rows = [
+            [name, *(figure(results[m][name]) if name in results[m] else "" for m in measures)]
+            for name in results[measures[0]]
+        ]
+        parts.append(markdown(["", *measures], rows))
+    parts.append(markdown(["Measure", "Of", "Result", "Target", ""], verdicts(results)))
+    return "\n\n".join(parts) + "\n"
+
+
+def chart(machine, results, path):
+    from matplotlib.figure import Figure
+
+    panels = [(RATE, True), (TRIP, False), (CALL, False)]
+    panels = [(measure, more_is_better) for measure, more_is_better in panels if measure in results]
+    if not panels:
+        return
+    picture = Figure(figsize=(5.2 * len(panels), 4), layout="constrained")
+    picture.suptitle(machine["device"])
+    all_axes = picture.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (measure, more_is_better) in zip(all_axes, panels, strict=True):
+        ranked = sorted(
+            results[measure].items(), key=lambda item: item[1], reverse=not more_is_better
+        )
+        names, values = zip(*ranked, strict=True)
+        colours = ["#2a78c2" if name.startswith(OURS) else "#b0b0b0" for name in names]
+        axes.bar_label(axes.barh(names, values, color=colours), map(figure, values), padding=3)
+        axes.set_title(f"{measure} ({'more' if more_is_better else 'less'} is better)", size=10)
+        axes.set(xticks=[], xlim=(0, 1.22 * max(values)))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    picture.savefig(path, dpi=110)

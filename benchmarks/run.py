@@ -1,0 +1,53 @@
+"""Measure gpusched beside its peers on a GPU: python benchmarks/run.py [--out DIR] [PART ...]"""
+
+import argparse
+import importlib
+import json
+import platform
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+
+import report
+
+import gpusched
+
+PARTS = ("awaiting", "launching", "serving")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+
+    try:
+        device = gpusched.list_devices("driver")[0]
+    except gpusched.BackendUnavailable as error:
+        raise SystemExit(f"This benchmark needs a GPU. {error}") from None
+    machine = {
+        "device": device.name,
+        "driver": device.driver_version,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("cuda-bindings", "torch", "triton", "anyio")},
+    }
+
+    results = defaultdict(dict)
+    try:
+        for part in arguments.parts or PARTS:
+            importlib.import_module(part).measure(results)
+    finally:
+        table = report.table(machine, results)
+        print(table)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    (arguments.out / "results.md").write_text(table, encoding="utf-8")
+    (arguments.out / "results.json").write_text(
+        json.dumps({"machine": machine, "results": results}, indent=1), encoding="utf-8"
+    )
+    report.chart(machine, results, arguments.out / "results.png")
+
+
+if __name__ == "__main__":
+    main()
