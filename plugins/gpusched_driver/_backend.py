@@ -132,7 +132,7 @@ class DriverBackend(Backend):
         if sync_policy is not None:
             name = {"blocking": "BLOCKING_SYNC"}.get(sync_policy, sync_policy.upper())
             value = driver.CUstreamAttrValue()
-            value.syncPolicy = driver.CUsynchronizationPolicy[f"CU_SYNC_POLICY_{name}"]
+            value.syncPolicy = getattr(driver.CUsynchronizationPolicy, f"CU_SYNC_POLICY_{name}")
             attribute = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY
             check(driver.cuStreamSetAttribute(stream, attribute, value))
         return stream

@@ -2,6 +2,8 @@
 #include <Python.h>
 #include <unistd.h>
 
+#include <stdexcept>
+
 #include "pump.hpp"
 
 namespace {
