@@ -1,183 +1,163 @@
-"""Finding plugins, and choosing a backend from what they offer."""
+"""Choosing a backend from what the plugins offer."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.metadata import entry_points
-from typing import Any, TypeVar
-
-import pluggy
 
 from .._describe.errors import BackendUnavailable, UnsupportedFeature, ValidationError
 from .._describe.info import DeviceInfo
-from ..backend import API_VERSION, Backend, Capability, NoDriver, Observer, Offer, _hooks
-from .reporting import logger
-
-T = TypeVar("T")
+from ..backend import API_VERSION, Backend, Capability, NoDriver, Observer, Offer
+from .discovery import PLUGIN_ERRORS, Hooks, described, list_of
 
 GPU_BACKENDS = ("driver", "cupy")
 STAND_IN = "cpu"
+DEFAULTS = ("auto", "gpu")
+EXTRAS = {"driver": "cu13", "cupy": "cupy-cu13", "cpu": "cpu"}
 
 
 class Plugins:
-    """Each plugin is called on its own, so that one which fails is named and harms no other."""
-
-    def __init__(self, extra: Sequence[object] = ()) -> None:
-        self._manager = pluggy.PluginManager("gpusched")
-        self._manager.add_hookspecs(_hooks)
-        self.failures: dict[str, str] = {}
-        # pluggy's own loader stops at the first broken plugin.
-        for point in entry_points(group="gpusched"):
-            self._register(point.name, point.load)
-        for index, plugin in enumerate(extra, 1):
-            name = getattr(plugin, "__name__", type(plugin).__name__)
-            taken = self._manager.has_plugin(name)
-            self._register(f"{name} #{index}" if taken else name, lambda p=plugin: p)
-
-        self.offers: dict[str, Offer] = {}
-        for name, offers in self._call("gpusched_offer_backends", _only(Offer)):
+    def __init__(self, passed: Sequence[object] = ()) -> None:
+        self._hooks = Hooks(passed)
+        self._offers: dict[str, Offer] = {}
+        self._owners: dict[str, str] = {}
+        for plugin, offers in self._hooks.call("gpusched_offer_backends", list_of(Offer)):
             for offer in offers:
-                if offer.api_version == API_VERSION:
-                    self.offers.setdefault(offer.name, offer)
+                if objection := self._objection_to(offer):
+                    self._hooks.report(plugin, f"its backend {offer.name!r} {objection}")
                 else:
-                    self._failed(
-                        name,
-                        f"its backend {offer.name!r} was written for API version "
-                        f"{offer.api_version}, and this gpusched has version {API_VERSION}",
-                    )
+                    self._offers[offer.name], self._owners[offer.name] = offer, plugin
+
+    def _objection_to(self, offer: Offer) -> str | None:
+        if offer.api_version != API_VERSION:
+            return (
+                f"was written for API version {offer.api_version!r}, and this gpusched has "
+                f"version {API_VERSION}"
+            )
+        if not isinstance(offer.name, str) or offer.name in ("", *DEFAULTS):
+            return 'needs a name other than "auto" and "gpu"'
+        if offer.name in self._offers:
+            return f"is hidden by one of that name from the plugin {self._owners[offer.name]}"
+        return None
 
     def observers(self) -> list[Observer]:
-        answers = self._call("gpusched_observers", _only(Observer))
+        answers = self._hooks.call("gpusched_observers", list_of(Observer))
         return [observer for _, observers in answers for observer in observers]
-
-    def _register(self, name: str, load: Callable[..., object]) -> None:
-        plugin = None
-        try:
-            plugin = load()
-            if not self._manager.is_registered(plugin):
-                self._manager.register(plugin, name)
-                self._manager.check_pending()  # a misspelt hook would otherwise do nothing
-        except Exception as error:
-            if plugin is not None and self._manager.is_registered(plugin):
-                self._manager.unregister(plugin)
-            self._failed(name, f"{type(error).__name__}: {error}")
-
-    def _call(self, hook: str, check: Callable[[Any], T], **values: Any) -> Iterator[tuple[str, T]]:
-        """Each plugin's answer, in pluggy's order: the last registered first."""
-        for impl in reversed(getattr(self._manager.hook, hook).get_hookimpls()):
-            try:
-                answer = impl.function(*(values[name] for name in impl.argnames))
-                if answer is None:
-                    continue
-                checked = check(answer)
-            except Exception as error:
-                self._failed(impl.plugin_name, f"{hook} raised {type(error).__name__}: {error}")
-            else:
-                yield impl.plugin_name, checked
-
-    def _failed(self, name: str, reason: str) -> None:
-        self.failures[name] = reason
-        logger.warning("The plugin %s failed: %s", name, reason)
 
     def choose(self, request: str | None, requires: frozenset[Capability]) -> Backend:
         """Make the backend that was asked for, and see that it has devices. Blocks."""
-        request = request or os.environ.get("GPUSCHED_BACKEND") or "auto"
-        if request not in ("auto", "gpu"):
-            return self._named(request, requires)
+        origin = ""
+        if request is None:
+            request = os.environ.get("GPUSCHED_BACKEND") or "auto"
+            origin = " (from GPUSCHED_BACKEND)"
+        if request not in DEFAULTS:
+            return self._named(request, requires, origin)
 
-        needs = requires | {Capability.GPU} if request == "gpu" else requires
-        offers = [offer for offer in self.offers.values() if needs <= offer.capabilities]
-        for _, name in self._call("gpusched_choose_backend", str, requested=request, offers=offers):
-            return self._named(name, needs)
+        if request == "gpu":
+            requires |= {Capability.GPU}
+        able = {n: offer for n, offer in self._offers.items() if requires <= offer.capabilities}
+
+        def check(name: object) -> str:
+            if not isinstance(name, str) or name not in able:
+                raise ValueError(f"it chose {name!r}, which is not one of {sorted(able)}")
+            return name
+
+        offers = tuple(able.values())
+        choices = self._hooks.call(
+            "gpusched_choose_backend", check, requested=request, offers=offers
+        )
+        for plugin, name in choices:
+            return self._named(name, requires, f" (chosen by the plugin {plugin})")
         return self._default(request, requires)
 
-    def _named(self, name: str, requires: frozenset[Capability]) -> Backend:
-        if name not in self.offers:
-            known = ", ".join(sorted(self.offers)) or "none, as gpusched is not installed with pip"
-            raise BackendUnavailable(
-                f'There is no backend named {name!r}. Besides "auto" and "gpu" there are: {known}.'
-                + self._failure_lines()
-            )
-        for capability in sorted(requires - self.offers[name].capabilities):
-            raise self.unsupported(name, capability, f'requires="{capability}"')
+    def _named(self, name: str, requires: frozenset[Capability], origin: str) -> Backend:
+        if name not in self._offers:
+            if name in EXTRAS:
+                problem = f"The {name} backend{origin} is not installed. {_install(EXTRAS[name])}"
+            else:
+                known = ", ".join([*DEFAULTS, *sorted(self._offers)])
+                problem = f"There is no backend named {name!r}{origin}. Use one of: {known}."
+            raise self._unavailable(problem)
+        if missing := requires - self._offers[name].capabilities:
+            raise self.unsupported(name, min(missing), f'requires="{min(missing)}"')
         try:
             return self._create(name)
         except BackendUnavailable as error:
-            raise BackendUnavailable(f"The {name} backend cannot run: {error}") from error
+            raise BackendUnavailable(f"The {name} backend{origin} cannot run: {error}") from error
 
     def _default(self, request: str, requires: frozenset[Capability]) -> Backend:
-        others = sorted(
-            n for n, offer in self.offers.items() if Capability.GPU in offer.capabilities
-        )
-        declined: dict[str, BackendUnavailable] = {}
-        for name in dict.fromkeys([*GPU_BACKENDS, *others, STAND_IN]):
-            # A broken GPU is an error. Only the lack of any driver lets the CPU stand in.
-            no_driver = any(isinstance(error, NoDriver) for error in declined.values())
-            if name not in self.offers or (
-                name == STAND_IN and (request == "gpu" or not no_driver)
-            ):
-                continue
+        reasons: list[str] = []
+        errors: list[BackendUnavailable] = []
+
+        def attempt(name: str) -> Backend | None:
+            if missing := requires - self._offers[name].capabilities:
+                reasons.append(f"{name}: it lacks {', '.join(sorted(missing))}.")
+                return None
             try:
-                backend = self._create(name)
-                if missing := requires - backend.capabilities:
-                    raise BackendUnavailable(f"it lacks {', '.join(sorted(missing))}.")
+                return self._create(name)
             except BackendUnavailable as error:
-                declined[name] = error
-                continue
-            if name == STAND_IN:
-                warnings.warn(
-                    "This machine has no NVIDIA driver, so kernels will run on the CPU, slowly. "
-                    'Choose backend="cpu" or set GPUSCHED_BACKEND=cpu to say that you mean it.',
-                    RuntimeWarning,
-                    stacklevel=1,
-                )
+                reasons.append(f"{name}: {error}")
+                errors.append(error)
+                return None
+
+        for name in self._with(Capability.GPU):
+            if (backend := attempt(name)) is not None:
+                return backend
+
+        # A broken GPU is an error, so the CPU stands in only where there is no driver at all. The
+        # first backend that was tried is the judge of that: no later one can excuse its failure.
+        no_driver = bool(errors) and isinstance(errors[0], NoDriver)
+        may_stand_in = request == "auto" and no_driver and STAND_IN in self._offers
+        if may_stand_in and (backend := attempt(STAND_IN)) is not None:
+            warnings.warn(
+                "This machine has no NVIDIA driver, so kernels will run on the CPU, slowly. "
+                'Choose backend="cpu" or set GPUSCHED_BACKEND=cpu to say that you mean it.',
+                RuntimeWarning,
+                stacklevel=1,
+            )
             return backend
 
-        reasons = "".join(f"\n  {name}: {error}" for name, error in declined.items())
-        raise BackendUnavailable(
-            f'No backend can serve "{request}".'
-            + (reasons or " None was found: gpusched must be installed with pip.")
-            + self._failure_lines()
-        ) from next(iter(declined.values()), None)
+        details = reasons or [f"No GPU backend is installed. {_install(EXTRAS['driver'])}"]
+        problem = "\n  ".join([f'No backend can serve "{request}".', *details])
+        raise self._unavailable(problem) from next(iter(errors), None)
 
     def _create(self, name: str) -> Backend:
         try:
-            backend = self.offers[name].create()
-            backend.devices()
+            backend = self._offers[name].create()
+            if not isinstance(backend, Backend):
+                raise TypeError(f"expected a Backend, not {type(backend).__name__}")
+            if not backend.devices():
+                raise BackendUnavailable("it has no devices.")
         except BackendUnavailable:
             raise
-        except Exception as error:
-            raise BackendUnavailable(f"it raised {type(error).__name__}: {error}") from error
+        except PLUGIN_ERRORS as error:
+            raise BackendUnavailable(
+                f"the plugin {self._owners[name]} raised {described(error)}"
+            ) from error
         return backend
 
-    def _failure_lines(self) -> str:
-        return "".join(
-            f"\n  The plugin {name} failed: {why}" for name, why in self.failures.items()
-        )
+    def _with(self, capability: Capability) -> list[str]:
+        """The backends that have it, best first."""
+        able = [name for name, offer in self._offers.items() if capability in offer.capabilities]
+        return list(dict.fromkeys([*(name for name in GPU_BACKENDS if name in able), *able]))
+
+    def _unavailable(self, problem: str) -> BackendUnavailable:
+        """What was wanted may be in a plugin that failed, so the error lists those."""
+        return BackendUnavailable("\n  ".join([problem, *self._hooks.failures]))
 
     def unsupported(self, backend: str, capability: Capability, what: str) -> UnsupportedFeature:
-        able = sorted(n for n, offer in self.offers.items() if capability in offer.capabilities)
+        able = [name for name in self._with(capability) if name != backend]
         way_out = f'Use Scheduler(backend="{able[0]}").' if able else "No installed backend has it."
-        if "driver" in able:
-            way_out = 'Use Scheduler(backend="driver").'
         return UnsupportedFeature(
             f"{what} needs the capability {capability.value!r}, which the {backend} backend "
             f"lacks. {way_out}"
         )
 
 
-def _only(kind: type[T]) -> Callable[[Iterable[Any]], list[T]]:
-    def check(answer: Iterable[Any]) -> list[T]:
-        items = list(answer)
-        for item in items:
-            if not isinstance(item, kind):
-                raise TypeError(f"expected {kind.__name__} objects, not {type(item).__name__}")
-        return items
-
-    return check
+def _install(extra: str) -> str:
+    return f'In a gpusched checkout, run `pip install ".[{extra}]"`.'
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,15 +174,18 @@ class Chosen:
 
 
 def as_capabilities(requires: Iterable[str]) -> frozenset[Capability]:
-    names = [requires] if isinstance(requires, str) else list(requires)
+    is_many = isinstance(requires, Iterable) and not isinstance(requires, str)
+    names = list(requires) if is_many else [requires]
     for name in names:
-        if name not in set(Capability):
+        if name not in list(Capability):
             known = ", ".join(Capability)
             raise ValidationError(f"requires names {name!r}, which is not one of: {known}.")
-    return frozenset(map(Capability, names))
+    return frozenset(capability for capability in Capability if capability in names)
 
 
 def check_backend(backend: object) -> None:
+    if isinstance(backend, type) and issubclass(backend, Backend):
+        raise ValidationError(f"backend is a class. Pass an instance: {backend.__name__}().")
     if backend is not None and not isinstance(backend, str | Backend):
         raise ValidationError(
             f"backend must be a name or a Backend instance, not {backend!r}. To choose a device, "

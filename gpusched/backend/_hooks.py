@@ -37,6 +37,10 @@ class Offer:
     api_version: int
     capabilities: frozenset[Capability] = frozenset()
 
+    def __post_init__(self) -> None:
+        # A list here would otherwise fail later, outside the plugin, and take the others with it.
+        object.__setattr__(self, "capabilities", frozenset(self.capabilities))
+
 
 @hookspec
 def gpusched_offer_backends() -> Iterable[Offer]:
@@ -48,7 +52,8 @@ def gpusched_offer_backends() -> Iterable[Offer]:
 def gpusched_choose_backend(requested: str, offers: Sequence[Offer]) -> str | None:
     """Name the backend to use for "auto" or "gpu", or return `None` to keep the default.
 
-    `offers` holds those that have the capabilities that the user requires.
+    The name must be one of `offers`, which are those that have the capabilities that the user
+    requires. The first plugin to name one decides.
     """
     raise NotImplementedError
 
