@@ -69,7 +69,10 @@ class LoadedModule:
 
     def _bits(self, item: Name | Number, type_: str) -> int:
         if isinstance(item, Number):
-            return encode(item, type_)
+            try:
+                return encode(item, type_)
+            except (OverflowError, KeyError):
+                raise CompileError(f"{item.value} cannot initialize a PTX .{type_}.") from None
         found = self.syntax.scope.find(item.text)
         if not isinstance(found, Declaration | Function) or found not in self._addresses:
             raise UnsupportedFeature(

@@ -201,7 +201,8 @@ __global__ void every_half(const __half* x, const __half* y, __half* out, float*
 def every_half(rng):
     x = np.arange(2**16, dtype="uint16").view("float16")
     y = rng.permutation(x)
-    a, b = x.astype("float64"), y.astype("float64")
+    # Multiplying quiets signalling NaNs, which NumPy's fmax treats differently from host to host.
+    a, b = x.astype("float64") * 1, y.astype("float64") * 1
     results = a + b, a * b, a * b + a, np.fmax(a, b), np.where(a < b, -a, abs(b)), np.floor(a)
     return x, y, columns("float16", *results), Out(x.astype("float32"))
 

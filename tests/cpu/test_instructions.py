@@ -1,5 +1,8 @@
 """Corners of PTX that the corpus does not reach. The values follow the PTX manual."""
 
+import ctypes
+import platform
+
 import pytest
 
 from cpu.direct import evaluate
@@ -48,6 +51,19 @@ RESULTS = {
 @pytest.mark.parametrize("code", RESULTS)
 def test_instruction_gives_the_documented_bits(backend, code):
     assert hex(evaluate(backend, f"{code}; st.u32 [%p], %r0;")) == hex(RESULTS[code])
+
+
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="needs x86-64 Linux"
+)
+def test_rounding_mode_of_the_host_program_does_not_leak_in(backend):
+    libc, upwards = ctypes.CDLL(None), 0x800
+    body = "ld.f32 %r0, [%p]; add.f32 %r0, %r0, 1.0; add.f32 %r0, %r0, 1e-20; st.f32 [%p], %r0;"
+    libc.fesetround(upwards)
+    try:
+        assert evaluate(backend, body) == 0x3F800000
+    finally:
+        libc.fesetround(0)
 
 
 def test_exit_in_a_callee_ends_only_that_thread(backend):

@@ -90,6 +90,8 @@ def test_cubin_is_refused(backend):
         ("bra nowhere;", "not a label"),
         ("ld.param.u64 %p, [pointer+8];", "reaches outside pointer"),
         ("mov.u32 %r0, 0x;", "line 9"),
+        (".global .f32 x = 1e99;", "cannot initialize"),
+        (".local .b8 x[1e999];", "too large"),
         ("{" * 5000, "nested too deeply"),
         ("{", "ends too soon"),
     ],

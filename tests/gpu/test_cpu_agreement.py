@@ -8,12 +8,6 @@ import gpusched
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
 
 
-@pytest.fixture
-def anyio_backend():
-    """Results do not depend on the event loop, so one kind is enough."""
-    return "asyncio"
-
-
 @pytest.mark.parametrize("case", corpus.CASES, ids=str)
 async def test_gpu_agrees_with_numpy_and_with_the_cpu_backend(sched, case):
     on_gpu = await case.run(sched)

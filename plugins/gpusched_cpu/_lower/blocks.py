@@ -7,6 +7,7 @@ runs until it finishes or pauses. Then the lanes that were waiting for each othe
 from __future__ import annotations
 
 import ctypes
+import sys
 
 from .code import Code, Unit
 from .program import Program
@@ -23,6 +24,10 @@ _PATIENCE = 1000
 def scheduler_ir() -> str:
     """Define `Status run_grid(Launch*)`."""
     code = Code(Unit(), GRID_ENTRY, ["i64"])
+    # A thread inherits its maker's floating-point modes, and some libraries change those.
+    # On ARM, LLVM resets them by passing `fesetenv` a constant that only Linux understands.
+    if sys.platform == "linux":
+        code.call("void", "llvm.reset.fpenv")
     launch = Record(Launch, code.arguments[0])
     threads = launch["ntid", 0] * launch["ntid", 1] * launch["ntid", 2]
     _number_threads(code, launch, threads)

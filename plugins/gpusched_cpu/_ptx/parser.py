@@ -34,6 +34,8 @@ def parse(text: str) -> Module:
         return parser.parse()
     except RecursionError:
         raise malformed(parser.tokens.line, "brackets are nested too deeply") from None
+    except OverflowError:
+        raise malformed(parser.tokens.line, "a number is too large") from None
 
 
 class _Parser:
