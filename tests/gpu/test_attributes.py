@@ -1,12 +1,20 @@
 """Launch attributes, shown to work by what the kernels do. Every spin has a deadline."""
 
+import functools
 import struct
 
 import anyio
 import numpy as np
 import pytest
 
-from gpusched import LaunchAttributes, LaunchEvent, Module, ValidationCode, ValidationError
+from gpusched import (
+    LaunchAttributes,
+    LaunchEvent,
+    Module,
+    UnsupportedFeature,
+    ValidationCode,
+    ValidationError,
+)
 from gpusched.validation import max_cooperative_grid
 
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
@@ -98,20 +106,42 @@ async def hopper_or_later(sched):
         pytest.skip("the kernels use clusters and dependent launch")
 
 
-@pytest.mark.parametrize(
-    ("kernel", "attrs", "size"),
-    [
-        (RING, NONE.cluster(2), 2),
-        (RING, NONE.cluster(8).cluster_scheduling_policy("spread"), 8),
-        (RING, NONE.cluster(16, non_portable=True), 16),
-        (RING_OF_FOUR, None, 4),
-    ],
-    ids=["2", "8 spread", "16 non-portable", "4 compiled"],
-)
-async def test_blocks_of_a_cluster_read_each_others_shared_memory(sched, kernel, attrs, size):
+def refused_by_cupy(test):
+    """On the cupy backend the test must stop at its attribute, and be told where that works."""
+
+    @functools.wraps(test)
+    async def run(sched, **arguments):
+        if sched.backend_name != "cupy":
+            await test(sched, **arguments)
+            return
+        with pytest.raises(UnsupportedFeature, match=r'Scheduler\(backend="driver"\)'):
+            await test(sched, **arguments)
+
+    return run
+
+
+async def assert_passed_round(sched, kernel, attrs, size):
     out = np.zeros(32, "int32")
     await sched.launch(kernel, out, grid=32, block=64, attrs=attrs)
     assert out.tolist() == np.roll(np.arange(32).reshape(-1, size), -1, axis=1).ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("attrs", "size"),
+    [
+        (NONE.cluster(2), 2),
+        (NONE.cluster(8).cluster_scheduling_policy("spread"), 8),
+        (NONE.cluster(16, non_portable=True), 16),
+    ],
+    ids=["2", "8 spread", "16 non-portable"],
+)
+@refused_by_cupy
+async def test_blocks_of_a_cluster_read_each_others_shared_memory(sched, attrs, size):
+    await assert_passed_round(sched, RING, attrs, size)
+
+
+async def test_a_cluster_that_is_compiled_in_needs_no_attribute(sched):
+    await assert_passed_round(sched, RING_OF_FOUR, None, 4)
 
 
 async def test_the_largest_cooperative_grid_synchronises_and_one_more_is_refused(sched):
@@ -127,6 +157,7 @@ async def test_the_largest_cooperative_grid_synchronises_and_one_more_is_refused
     assert (caught.value.code, caught.value.limit) == (ValidationCode.COOPERATIVE_GRID, most)
 
 
+@refused_by_cupy
 async def test_the_limit_given_for_cooperative_clusters_is_one_that_runs(sched):
     arrived, seen = np.zeros(1, "int32"), np.zeros(2**16, "int32")
     attrs = NONE.cooperative().cluster(4)
@@ -151,6 +182,7 @@ async def run_pair(sched, attrs, patience):
     return (await sched.to_host(stamps)).tolist()
 
 
+@refused_by_cupy
 async def test_a_dependent_launch_begins_early_and_still_sees_the_result(sched):
     attrs = NONE.programmatic_stream_serialization()
     began, primary_ended, read = await run_pair(sched, attrs, 1000 * MILLISECOND)
@@ -162,6 +194,7 @@ async def test_an_ordinary_launch_does_not_begin_early(sched):
     assert began >= primary_ended == read > 0
 
 
+@refused_by_cupy
 async def test_a_launch_completion_event_fires_while_the_kernel_runs(sched):
     await sched.load(PRIMARY)
     stamps, begun = await sched.zeros(3, "uint64"), LaunchEvent()
@@ -178,6 +211,7 @@ async def test_a_launch_completion_event_fires_while_the_kernel_runs(sched):
 
 
 @pytest.mark.parametrize("at_start", [False, True])
+@refused_by_cupy
 async def test_a_programmatic_event_fires_for_each_launch(sched, at_start):
     # CUDA does not promise that the host sees it before the kernel ends.
     stamps, triggered, begun = await sched.zeros(3, "uint64"), LaunchEvent(), LaunchEvent()
@@ -202,10 +236,12 @@ async def assert_doubles(sched, attrs_for):
 
 
 @pytest.mark.parametrize("hit", ["normal", "streaming", "persisting"])
+@refused_by_cupy
 async def test_an_access_window_is_accepted(sched, hit):
     await assert_doubles(sched, lambda x: NONE.access_policy_window(x, hit_ratio=0.5, hit=hit))
 
 
+@refused_by_cupy
 async def test_a_window_past_the_devices_limit_is_refused(sched):
     limit = sched.device_info.attributes["MAX_ACCESS_POLICY_WINDOW_SIZE"]
     attrs = NONE.access_policy_window(await sched.empty(limit + 1, "uint8"))
@@ -228,6 +264,7 @@ async def test_a_window_past_the_devices_limit_is_refused(sched):
     ],
     ids=repr,
 )
+@refused_by_cupy
 async def test_a_hint_is_accepted_and_changes_no_result(sched, attrs):
     await assert_doubles(sched, lambda _: attrs)
 
