@@ -27,7 +27,7 @@ class Door:
         self.max_staged = max_staged
         self.queued = 0
         self.staged = 0
-        self.waiting: Turns[Claim] = Turns()
+        self.waiting = Turns()
         self._by_tenant: dict[Hashable, int] = {}
 
     def enter(self, tenant: Hashable, nbytes: int) -> bool:
@@ -54,7 +54,7 @@ class Door:
                 del self._by_tenant[tenant]
 
     def wait(self, claim: Claim) -> None:
-        self.waiting.add(claim, claim.priority, claim.lane)
+        self.waiting.add(claim, claim.priority, claim.lane, False)
 
     def withdraw(self, claim: Claim) -> None:
         """Undo `wait`, whether or not the claim has been granted since."""
@@ -62,20 +62,21 @@ class Door:
             self.leave(claim.tenant)
             self.staged -= claim.nbytes
         else:
-            self.waiting.remove(claim, claim.priority, claim.lane)
+            self.waiting.remove(claim, claim.priority, claim.lane, False)
 
     def grant(self) -> Claim | None:
         """Take a place for the best waiting claim that fits, and return it."""
         if self.queued >= self.max_queued:
             return None
         saving_up = False
+        claim: Claim
         for claim in self.waiting.heads():
             if self.is_at_limit(claim.tenant):
                 continue
             if claim.nbytes and (saving_up or not self._has_memory(claim.nbytes)):
                 saving_up = True
                 continue
-            self.waiting.remove(claim, claim.priority, claim.lane, served=True)
+            self.waiting.remove(claim, claim.priority, claim.lane, True)
             self._take(claim.tenant, claim.nbytes)
             claim.granted = True
             return claim

@@ -34,7 +34,7 @@ class Planner:
         self.doomed: list[tuple[Node, Failure]] = []
         self.finished: list[Node] = []
 
-    def admit(self, node: Node, spans: Sequence[Span], after: Sequence[Node] = ()) -> bool:
+    def admit(self, node: Node, spans: Sequence[Span], after: Sequence[Node]) -> bool:
         """Put `node` last in the order. True means: hand it over now, as it was not queued."""
         self.serial += 1
         node.serial = self.serial
@@ -57,8 +57,9 @@ class Planner:
     def next(self, now: float) -> Node | None:
         """The queued node to hand over now, if there is one and there is room for it."""
         window = self.window
-        urgency = self.queue.top_urgency()
-        if urgency is None or (window.used >= window.largest and not window.has_room(urgency)):
+        if not self.queue.count:
+            return None
+        if window.used >= window.largest and not window.has_room(self.queue.top_urgency()):
             return None
         node = self.queue.best(now)
         if node is None or not (window.has_room(node.urgency) or self._finds_idle_stream(node)):

@@ -20,7 +20,7 @@ class Queue:
     """
 
     def __init__(self) -> None:
-        self._turns: Turns[Node] = Turns()
+        self._turns = Turns()
         self._by_age: OrderedDict[Node, None] = OrderedDict()
         self._turns_since_oldest = 0
         self.count = 0
@@ -43,8 +43,8 @@ class Queue:
         if not node.in_line:
             self._step_in(node, True)
 
-    def top_urgency(self) -> int | None:
-        return self._turns.best().urgency if self._turns.count else None
+    def top_urgency(self) -> int:
+        return self._turns.top
 
     def best(self, now: float) -> Node | None:
         """The node to hand over next, of those that can be."""
@@ -54,7 +54,7 @@ class Queue:
                 return oldest
 
         while self._turns.count:
-            node = self._turns.best()
+            node: Node = self._turns.best()
             if not node.unreleased:
                 return node
             self._step_out(node, False)

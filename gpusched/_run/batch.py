@@ -1,78 +1,22 @@
-"""What a caller asked for, before any scheduler has looked at it."""
+"""A reusable sequence of launches and copies."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
+from .._describe.access import Marked
 from .._describe.attributes import LaunchAttributes
 from .._describe.dimensions import Dimensions
 from .._describe.errors import ValidationCode, ValidationError
 from .._describe.kernel import Kernel
 from .._guard.deferred import copy_value
+from .._guard.frameworks import is_a
+from .calls import Call, CopyCall, LaunchCall
 
 MAX_STEPS = 4096
-
-Convert = Callable[[Sequence[object]], tuple[Any, ...]]
-
-
-class LaunchCall:
-    __slots__ = ("args", "attrs", "block", "grid", "kernel", "shared", "total", "touches")
-
-    def __init__(
-        self,
-        kernel: Any,
-        args: tuple[Any, ...],
-        grid: Any,
-        block: Any,
-        total: Any,
-        shared: Any,
-        attrs: Any,
-        touches: Any,
-    ) -> None:
-        self.kernel = kernel
-        self.args = args
-        self.grid = grid
-        self.block = block
-        self.total = total
-        self.shared = shared
-        self.attrs = attrs
-        self.touches = touches
-
-    def arrays(self) -> Sequence[object]:
-        return (*self.args, *self.touches)
-
-    def converted(self, convert: Convert) -> LaunchCall:
-        is_list = isinstance(self.touches, tuple | list)  # anything else is refused later
-        return LaunchCall(
-            self.kernel,
-            convert(self.args),
-            self.grid,
-            self.block,
-            self.total,
-            self.shared,
-            self.attrs,
-            convert(self.touches) if is_list else self.touches,
-        )
-
-
-class CopyCall:
-    """With no source, the destination is zeroed."""
-
-    __slots__ = ("ends", "name")
-
-    def __init__(self, name: str, *ends: object) -> None:
-        self.name = name
-        self.ends = ends  # destination, source
-
-    def arrays(self) -> Sequence[object]:
-        return self.ends
-
-    def converted(self, convert: Convert) -> CopyCall:
-        return CopyCall(self.name, *convert(self.ends))
-
-
-Call = LaunchCall | CopyCall
 
 
 class Batch:
@@ -137,3 +81,22 @@ def require_kernel(kernel: object) -> None:
             "module.kernel(name) or Kernel.from_cupy(raw_kernel).",
             code=ValidationCode.ARGUMENT_TYPE,
         )
+
+
+def calls_in(call: Call) -> list[Call]:
+    if isinstance(call, LaunchCall) and isinstance(call.kernel, Batch):
+        return call.kernel._calls
+    return [call]
+
+
+def changeable_arrays(calls: Sequence[Call]) -> list[object]:
+    """The arrays that may have been released, or be on another stream, by a batch's next run."""
+    arrays: dict[object, object] = {}
+    for call in calls:
+        for marked in call.arrays():
+            array: Any = marked.target if isinstance(marked, Marked) else marked
+            if is_a(array, "cupy", "ndarray") or (is_a(array, "torch", "Tensor") and array.is_cuda):
+                arrays[type(array)] = array  # all of a framework's arrays share its current stream
+            elif not isinstance(array, int | float | np.generic | np.ndarray):
+                arrays[id(array)] = array
+    return list(arrays.values())

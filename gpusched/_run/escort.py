@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._plan.hazards import Hazards
+from ..backend import Command
 from .memory import EventLease, Memory
 from .op import HostStep, Op
 from .staging import Staging, read_spans, written_spans
@@ -24,6 +25,7 @@ class Escort:
         self.nbytes = recipe.staged_bytes
         self.staging = Staging(recipe.regions, memory)
         self.events: list[EventLease] = []
+        self.commands: tuple[list[Command], list[Command] | None] = [], None  # made by `before`
         self._memory = memory
 
         self.before = HostStep(op)
@@ -65,4 +67,5 @@ class Escort:
         if not self.staging.acquire(may_wait=may_wait):
             return False
         self.staging.snapshot()
+        self.commands = self.recipe.commands(self.staging, [event.handle for event in self.events])
         return True

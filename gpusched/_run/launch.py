@@ -6,12 +6,11 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
 from .._describe.errors import LaunchCancelled
+from . import followers
 from .op import LaunchState, Op
 
 if TYPE_CHECKING:
-    from ..backend import Pump
     from .intake import Intake
-    from .memory import EventLease
 
 
 class Launch:
@@ -56,35 +55,18 @@ class Launch:
         """Stop it if it is still queued, and return whether this call did."""
         self._intake.check_thread()
         error = LaunchCancelled(f"{self.name} was cancelled before it ran.")
-        return self._intake.engine.cancel(self._op, error)
+        return self._intake.engine.failures.cancel(self._op, error)
 
     async def hand_off(self, stream: object) -> None:
         """Make a framework's stream wait for this launch, with no wait for it on the host."""
-        await self._intake.hand_off(self._op, stream)
+        await followers.hand_off(self._intake, self._op, stream)
 
     def __await__(self) -> Generator[Any, None, Self]:
-        yield from self._intake.outcome(self._op).__await__()
+        return self._wait().__await__()
+
+    async def _wait(self) -> Self:
+        await self._intake.outcome(self._op)
         return self
 
     def __repr__(self) -> str:
         return f"<Launch {self.name} {self.state}>"
-
-
-class Firing:
-    """What a `LaunchEvent` stands for: one launch's recording of one backend event."""
-
-    def __init__(self, op: Op, events: list[EventLease], index: int, intake: Intake) -> None:
-        # `events` is filled before `op` is handed over, and the watch holds it until it is done.
-        def watch(pump: Pump, _: Op) -> int:
-            return pump.watch(events[index].handle)
-
-        self._op = op
-        self._intake = intake
-        self._watch = intake.add_follower([op], watch)
-
-    @property
-    def fired(self) -> bool:
-        return self._watch.settled and self._watch.failure is None and self._op.failure is None
-
-    async def wait(self) -> None:
-        await self._intake.follower_outcome(self._watch, self._op)

@@ -22,6 +22,11 @@ MAX_UNUSED_MODULES = 64
 """So many stay loaded after their descriptions have gone, in case equal ones are made again."""
 
 
+class NeedsLoading(Exception):
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+
 class LoadedImage:
     """An image on the device. It may be unloaded once no launch, batch or variable holds this."""
 

@@ -40,6 +40,7 @@ class Op(Node):
         "holds",
         "instead",
         "is_counted",
+        "is_orphan",
         "name",
         "named_producer",
         "producers",
@@ -68,6 +69,7 @@ class Op(Node):
         self.deadline: float | None = None
         self.cancel_timer: Callback | None = None
         self.caller: Waiter | None = None  # the task inside `launch` or `submit`
+        self.is_orphan = False  # that task has left, with no handle
         self.waiters: set[Waiter] | None = None
         self.handle: Callable[[], object] | None = None  # weakly, the `Launch` that `submit` gave
 
@@ -85,13 +87,16 @@ class Op(Node):
             return LaunchState.DONE
         return LaunchState.RUNNING if self.ticket else LaunchState.QUEUED
 
+    def staged_bytes(self) -> int:
+        return 0 if self.escort is None else self.escort.nbytes
+
     def is_abandoned(self) -> bool:
         """Whether its caller has been cancelled, even if that task has not yet run to say so."""
-        return self.caller is not None and self.caller.cancelled()
+        return self.is_orphan or (self.caller is not None and self.caller.cancelled())
 
     def wake_all(self) -> None:
-        if self.caller is not None:
-            wake(self.caller)
+        if self.caller is not None and not self.caller.done():
+            self.caller.set_result(None)
         if self.waiters is not None:
             for waiter in self.waiters:
                 wake(waiter)

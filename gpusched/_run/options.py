@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._describe.dimensions import as_integer
 from .._describe.errors import ValidationCode, ValidationError
 from .launch import Launch
+from .op import Op
 
 if TYPE_CHECKING:
     from .intake import Intake
@@ -19,6 +20,8 @@ SYNC_POLICIES = ("auto", "spin", "yield", "blocking")
 MOST_QUEUED = 10_000_000
 MOST_IN_FLIGHT = 400  # with the room kept for urgent work, below the 1,022 that block a stream
 MOST_STREAMS = 32
+HIGHEST_PRIORITY = 2**63 - 1
+MOST_BYTES = 2**62
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -41,7 +44,7 @@ class Settings:
             ("max_in_flight", 1, MOST_IN_FLIGHT),
             ("streams", 1, MOST_STREAMS),
             ("memory_limit", 0, None),
-            ("max_staged_bytes", 0, None),
+            ("max_staged_bytes", 0, MOST_BYTES),
         ]:
             value = getattr(self, name)
             if value is not None or name not in ("max_queued_per_tenant", "memory_limit"):
@@ -65,6 +68,12 @@ def integer(value: object, name: str, least: int | None = None, most: int | None
     return number
 
 
+def priority(value: object) -> int:
+    if type(value) is int and abs(value) <= HIGHEST_PRIORITY:
+        return value
+    return integer(value, "priority", -HIGHEST_PRIORITY, HIGHEST_PRIORITY)
+
+
 def seconds(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
         raise ValidationError(
@@ -84,7 +93,7 @@ def check_tenant(tenant: Hashable) -> None:
         ) from None
 
 
-def launches(after: object, intake: Intake) -> list[Launch]:
+def ops_behind(after: object, intake: Intake) -> list[Op]:
     items: list[Any] = list(after) if isinstance(after, Iterable) else [after]
     for item in items:
         if not isinstance(item, Launch):
@@ -96,4 +105,4 @@ def launches(after: object, intake: Intake) -> list[Launch]:
             raise ValidationError(
                 f"after names {item.name}, which belongs to another scheduler. Await it instead."
             )
-    return items
+    return [item._op for item in items]

@@ -21,9 +21,9 @@ from .._guard.arrays import (
     touched,
 )
 from .._guard.attribute_support import check_window
-from .._guard.binding import Bound, HostArgument
+from .._guard.bound import Bound, HostArgument
 from ..backend import Command, Opcode
-from .batch import CopyCall
+from .calls import CopyCall
 from .shapes import Shape
 from .staging import HostUse, Region, Staging, group
 
@@ -78,6 +78,7 @@ class Recipe:
         self.events: list[LaunchEvent] = []
         self.regions: list[Region] = []
         self.staged_bytes = 0
+        self.weight = 1
         self.is_cooperative = False
         self.fixed: tuple[list[Command], list[Command] | None] | None = None
         self.changeable: Sequence[object] = ()  # a batch's arrays to look at again on each run
@@ -145,16 +146,13 @@ class Recipe:
         self.spans = list(self._spans.values())
         self.regions = group(self._host_uses)
         self.staged_bytes = sum(region.nbytes for region in self.regions)
+        self.weight = max(1, len(self._steps) + 2 * sum(r.has_mirror for r in self.regions))
         if not self.regions and not self.events:
             self.fixed = self.commands(None, ())
         return self
 
     def emptied(self) -> Recipe:
         return Recipe(self.place, self._device)
-
-    @property
-    def weight(self) -> int:
-        return len(self._steps) + 2 * sum(region.has_mirror for region in self.regions)
 
     def commands(
         self, staging: Staging | None, events: Sequence[int]

@@ -46,7 +46,6 @@ class Reporter:
         self._observers = list(observers)
         self.is_observed = bool(observers)
         self.timing = timing
-        self.done = 0
         self.counts: Counter[str] = Counter()
 
     def handed_over(self, op: Op, flights: Mapping[int, Op]) -> None:
@@ -56,9 +55,7 @@ class Reporter:
             self.tell("handed_over", _record(op, follows))
 
     def settled(self, op: Op) -> None:
-        if op.failure is None:
-            self.done += 1
-        else:
+        if op.failure is not None:
             timed_out = isinstance(op.failure.error, QueueTimeout)
             self.counts["timed_out" if timed_out else op.state()] += 1
             _log_unless_awaited(op, op.failure)
@@ -74,7 +71,7 @@ class Reporter:
             waiting=engine.door.waiting.count,
             queued=engine.door.queued,
             in_flight=sum(op.is_counted and not op.settled for op in flights),
-            done=self.done,
+            done=engine.done,
             failed=self.counts[LaunchState.FAILED],
             cancelled=self.counts[LaunchState.CANCELLED],
             timed_out=self.counts["timed_out"],

@@ -13,9 +13,11 @@ from .._describe.dimensions import Dimensions
 from .._describe.errors import DeviceFault, DeviceStalled, GpuSchedError, SchedulerClosed, renewed
 from .._describe.info import DeviceInfo, KernelInfo, PointerInfo
 from .._describe.kernel import Kernel, Module
+from .._guard.arrays import address_of
 from ..backend import Backend
-from . import options, transfers
-from .batch import Batch, CopyCall, LaunchCall, require_kernel
+from . import followers, options, transfers
+from .batch import Batch, require_kernel
+from .calls import CopyCall, LaunchCall
 from .device import OpenDevice
 from .device_array import DeviceArray
 from .launch import Launch
@@ -266,7 +268,7 @@ class Scheduler:
         """What kind of memory an array, or an address, is in."""
         session = self._session
         session.intake.check_open()
-        return session.backend.pointer_info(transfers.address_of(session, target))
+        return session.backend.pointer_info(address_of(target, session.place))
 
     # State
 
@@ -276,7 +278,7 @@ class Scheduler:
         session.intake.check_thread()
         if session.engine.is_halted:
             session.check_unbroken()
-        await session.intake.drain()
+        await followers.drain(session.intake)
 
     def statistics(self) -> Statistics:
         """Counts at this moment. Safe to call from any thread."""

@@ -14,12 +14,13 @@ from .._guard.arrays import Place
 from .._plan.door import Door
 from .._plan.planner import Planner
 from ..backend import Capability
-from . import process
+from . import followers, process
 from .composer import Composer
 from .device import OpenDevice
 from .engine import Engine
 from .intake import Intake
 from .loader import Loader
+from .lobby import Lobby
 from .loops import Loop, wake
 from .memory import Memory
 from .op import Op
@@ -63,7 +64,8 @@ class Session:
             Reporter(owner, chosen.plugins.observers(), settings.timing),
         )
         composer = Composer(self.loader, self.memory, place, chosen.device)
-        self.intake = Intake(engine, composer, self.loader, workers, place, device.import_stream)
+        self.intake = Intake(engine, composer)
+        self.intake.lobby = Lobby(self.intake, self.loader, workers, place, device.import_stream)
 
         self.fault: DeviceFault | None = None
         self.broken: Job[DeviceFault] = Job(loop)
@@ -128,7 +130,7 @@ class Session:
         self.fault = fault
         self._stop_watching()
         self._refuse_all(fault)
-        self.engine.halt(lambda op: fault)
+        self.engine.failures.halt(lambda op: fault)
         self.workers.turn_waiters_away(fault)
         self.broken.finish(fault)
 
@@ -159,12 +161,12 @@ class Session:
         with self._patience:
             await self._drain()
         if not engine.is_halted:
-            engine.cancel_queued(lambda op: _closed_before(op, "it ran"))
+            engine.failures.cancel_queued(lambda op: _closed_before(op, "it ran"))
         with anyio.move_on_after(LAST_CALL):
             await self._drain()
 
         self._stop_watching()
-        engine.halt(lambda op: _closed_before(op, "it was seen to finish"))
+        engine.failures.halt(lambda op: _closed_before(op, "it was seen to finish"))
         self.workers.turn_waiters_away(SchedulerClosed("The scheduler has been closed."))
         with anyio.move_on_after(LAST_CALL):
             await self.workers.wait_until_idle()
@@ -185,7 +187,7 @@ class Session:
     async def _drain(self) -> None:
         if not self.engine.is_halted and self.engine.live:
             with suppress(DeviceFault):
-                await self.intake.drain()
+                await followers.drain(self.intake)
 
     def _tear_down(self, workers_are_idle: bool) -> None:
         """Blocks. If anything may still be using the memory, all of it is leaked instead."""
@@ -203,7 +205,7 @@ class Session:
                 logger.warning("Closed with work still running. Its memory will never be freed.")
             return
 
-        engine.let_go()
+        engine.failures.let_go()
         try:
             with self.backend.attached():
                 self.loader.close()

@@ -9,7 +9,6 @@ from typing import Any, Final
 from .._describe.attributes import LaunchAttributes, encode
 from .._describe.dimensions import as_dim3, as_integer
 from .._describe.info import DeviceInfo, KernelInfo
-from .._describe.kernel import Kernel
 from .._guard.attribute_support import required_capabilities
 from .._guard.binding import Binder
 from .._guard.clusters import cluster_of
@@ -17,6 +16,7 @@ from .._guard.geometry import resolve_geometry
 from .._guard.validation import LaunchConfig, as_attributes, validate_launch
 from .._guard.views import Place
 from ..backend import LaunchSpec
+from .calls import LaunchCall
 from .plugins import Chosen
 
 MAX_SHAPES: Final = 512
@@ -79,16 +79,12 @@ class LoadedKernel:
         self._shapes: dict[Hashable, Shape] = {}
         self._cluster_counts: dict[Hashable, int | None] = {}
 
-    def shape(
-        self, kernel: Kernel, grid: Any, block: Any, total: Any, shared: Any, attrs: Any
-    ) -> Shape:
-        """Validate a geometry, or find that it has been."""
-        if block is None:
-            block = kernel._block
-        if shared is None:
-            shared = kernel._shared_bytes
-        if attrs is None:
-            attrs = kernel._attrs
+    def shape(self, call: LaunchCall) -> Shape:
+        """Validate a call's geometry, or find that it has been."""
+        kernel, grid, total = call.kernel, call.grid, call.total
+        block = kernel._block if call.block is None else call.block
+        shared = kernel._shared_bytes if call.shared is None else call.shared
+        attrs = kernel._attrs if call.attrs is None else call.attrs
         if type(shared) is not int:
             shared = as_integer(shared, f"{self.name}: shared_bytes")
         if attrs is not None:
@@ -102,21 +98,24 @@ class LoadedKernel:
             attrs,
         )
         shape = self._shapes.get(key)
-        if shape is None:
-            config = resolve_geometry(
-                self.info,
-                self._device,
-                grid=grid,
-                block=block,
-                total_threads=total,
-                shared_bytes=shared,
-                attrs=attrs,
-            )
-            # Many values of total_threads round to one grid, and share its plan.
-            shape = self._shapes.get(config) or self._validated(config)
-            if not _names_objects(attrs):  # the cache would keep those alive
-                _remember(self._shapes, config, shape)
-                _remember(self._shapes, key, shape)
+        return self._new_shape(key) if shape is None else shape
+
+    def _new_shape(self, key: tuple[Any, ...]) -> Shape:
+        grid, block, total, shared, attrs = key
+        config = resolve_geometry(
+            self.info,
+            self._device,
+            grid=grid,
+            block=block,
+            total_threads=total,
+            shared_bytes=shared,
+            attrs=attrs,
+        )
+        # Many values of total_threads round to one grid, and share its plan.
+        shape = self._shapes.get(config) or self._validated(config)
+        if not _names_objects(attrs):  # the cache would keep those alive
+            _remember(self._shapes, config, shape)
+            _remember(self._shapes, key, shape)
         return shape
 
     def forget_shapes(self) -> None:

@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .._describe.access import Pointer
 from .._describe.errors import ArgumentError, OutOfMemory, ValidationCode, ValidationError
 from .._describe.kernel import Module
 from .._guard.arrays import BFLOAT16, ArrayView, NeedsExport, device_view, dtype_name, inspect
 from .._guard.deferred import export
 from . import options
-from .batch import CopyCall
+from .calls import CopyCall
 from .device_array import DeviceArray
 from .op import Op
 from .session import Session
@@ -106,20 +105,6 @@ async def symbol(session: Session, module: Module, name: str, dtype: Any) -> Dev
             limit=nbytes,
         )
     return DeviceArray(device_view(address, (nbytes // element.itemsize,), element, image), session)
-
-
-def address_of(session: Session, target: object) -> int:
-    if isinstance(target, Pointer):
-        return target.address
-    if isinstance(target, int | np.integer):
-        return options.integer(target, "An address", 0, (1 << 64) - 1)
-    try:
-        return inspect(target, session.place, "pointer_info: the argument").address
-    except NeedsExport:
-        raise ArgumentError(
-            "pointer_info: reading this array could block. Pass its address instead.",
-            code=ValidationCode.ARGUMENT_TYPE,
-        ) from None
 
 
 def _as_shape(shape: Any) -> tuple[int, ...]:

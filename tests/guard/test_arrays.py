@@ -11,7 +11,7 @@ from gpusched import ArgumentError
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, READWRITE, pointer, read
 from gpusched._guard.arrays import address_of, allocation_of, inspect, named_stream, touched
-from gpusched._guard.binding import capture
+from gpusched._guard.deferred import capture
 from guard.array_fakes import (
     CAPTURING,
     CPU,

@@ -9,7 +9,7 @@ import pytest
 from gpusched import ArgumentError
 from gpusched._describe.access import accumulate, read, strided, write
 from gpusched._describe.parameters import Kind
-from gpusched._guard.binding import Binder
+from gpusched._guard.rules import Rules
 from guard.array_fakes import (
     CAPTURING,
     CPU,
@@ -43,7 +43,7 @@ def test_usual_arguments_take_the_short_path(current, monkeypatch, make, stream_
     args = (make(), make(), write(make()), np.int32(8), (1, 2), 0.5)
     expected = summary(target.bind(args))
 
-    monkeypatch.delattr(Binder, "_bind_any")
+    monkeypatch.delattr(Rules, "bind")
     current.reads = 0
     assert summary(target.bind(args)) == expected
     assert current.reads == stream_reads
@@ -88,9 +88,9 @@ def random_array(rng, place):
     ids=lambda parameters: ", ".join(map(str, parameters)),
 )
 def test_both_paths_give_the_same_answer(current, monkeypatch, parameters):
-    long_way = Binder._bind_any
+    long_way = Rules.bind
     detours = []
-    monkeypatch.setattr(Binder, "_bind_any", lambda *args: detours.append(1) or long_way(*args))
+    monkeypatch.setattr(Rules, "bind", lambda *args: detours.append(1) or long_way(*args))
 
     def outcome(call, *args):
         try:
@@ -106,5 +106,6 @@ def test_both_paths_give_the_same_answer(current, monkeypatch, parameters):
         current.cupy, current.torch = rng.choices([0, 0, 0, 2, 0x50, 0x50, 0x60, CAPTURING], k=2)
         number = rng.choice([1, rng.choice(NUMBERS)])
         args = (random_array(rng, place), random_array(rng, place), number)
-        assert outcome(targets[place].bind, args) == outcome(long_way, targets[place], args)
+        target = targets[place]
+        assert outcome(target.bind, args) == outcome(long_way, target.rules, args)
     assert len(detours) < rounds * 0.97, "the short path was hardly tried"

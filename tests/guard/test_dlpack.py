@@ -9,7 +9,7 @@ from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, read
 from gpusched._guard import dlpack
 from gpusched._guard.arrays import BFLOAT16, NeedsExport, inspect, touched
-from gpusched._guard.binding import capture, export
+from gpusched._guard.deferred import capture, export
 from guard.array_fakes import CPU, DEVICE, GPU, bind, binder, refusal
 
 STREAM = 0x50

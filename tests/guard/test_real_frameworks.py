@@ -9,7 +9,7 @@ import pytest
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, READWRITE, read, strided
 from gpusched._guard.arrays import BFLOAT16, NeedsExport, allocation_of, inspect
-from gpusched._guard.binding import capture, export
+from gpusched._guard.deferred import capture, export
 from guard.array_fakes import CPU, DEVICE, GPU, bind, binder, refusal
 
 

@@ -11,7 +11,7 @@ import pytest
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import pointer, read
 from gpusched._describe.parameters import Kind
-from gpusched._guard.binding import capture
+from gpusched._guard.deferred import capture
 from guard.array_fakes import GPU, Interface, bind, binder, refusal, sized
 
 

@@ -1,0 +1,37 @@
+"""What binding gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .views import ArrayView, Producer, Span
+
+
+class HostArgument:
+    """A host array to stage. Its device address belongs in the 8 bytes at `offset`."""
+
+    __slots__ = ("access", "alignment", "offset", "view")
+
+    def __init__(self, view: ArrayView, access: int, offset: int, alignment: int) -> None:
+        self.view = view
+        self.access = access
+        self.offset = offset
+        self.alignment = alignment
+
+
+class Bound:
+    """Arguments that fit their kernel."""
+
+    __slots__ = ("arguments", "producers", "spans", "staged")
+
+    def __init__(
+        self,
+        arguments: bytes,
+        spans: list[Span],
+        producers: tuple[Producer, ...],
+        staged: Sequence[HostArgument],
+    ) -> None:
+        self.arguments = arguments
+        self.spans = spans
+        self.producers = producers
+        self.staged = staged

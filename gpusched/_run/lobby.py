@@ -1,0 +1,109 @@
+"""Where a submission waits to be admitted: for its kernel, its arrays, or room in the queue."""
+
+from __future__ import annotations
+
+from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+import anyio
+
+from .._describe.errors import GpuSchedError, QueueFull, QueueTimeout
+from .._guard.arrays import Place
+from .._guard.deferred import capture, export
+from .._plan.door import Claim
+from .batch import calls_in
+from .calls import Call
+from .loader import Loader, NeedsLoading
+from .op import Op
+from .shapes import NeedsClusterCount
+from .workers import Workers
+
+if TYPE_CHECKING:
+    from .intake import Intake
+
+
+class Lobby:
+    """On return from either way in, the op has its place, and must be admitted at once."""
+
+    def __init__(
+        self, intake: Intake, loader: Loader, workers: Workers, place: Place, import_stream: int
+    ) -> None:
+        self._intake = intake
+        self._engine = intake.engine
+        self._door = intake.engine.door
+        self._composer = intake.composer
+        self._loader = loader
+        self._workers = workers
+        self._capture = partial(capture, place=place)
+        self._export = partial(export, place=place, stream=import_stream)
+
+    async def enter(self, op: Op) -> None:
+        if op.deadline is None:
+            return await self._enter(op)
+        with anyio.move_on_after(op.deadline - perf_counter()):
+            return await self._enter(op)
+        self._engine.reporter.counts["timed_out"] += 1
+        raise QueueTimeout(f"{op.name} had not been admitted by its queue_timeout.")
+
+    async def _enter(self, op: Op) -> None:
+        if op.request is not None:
+            await self._compose(op)
+        if not self._door.enter(op.tenant, op.staged_bytes()):
+            await self._wait_for_place(op)
+
+    async def _compose(self, op: Op) -> None:
+        # Current streams belong to the thread, so other tasks may change them once we suspend.
+        calls = [call.converted(self._capture) for call in calls_in(op.request)]
+        while (need := self._composer.compose(op, calls)) is not None:
+            if isinstance(need, NeedsLoading):
+                await self._loader.load(need.kernel)
+            elif isinstance(need, NeedsClusterCount):
+                job = self._workers.start(partial(need.kernel.count_clusters, need.config))
+                need.kernel.remember_cluster_count(need.config, await job.result())
+            else:
+                calls = await self._workers.start(partial(self._export_all, calls)).result()
+            self._intake.check_open()
+
+    def _export_all(self, calls: list[Call]) -> list[Call]:
+        return [call.converted(self._export) for call in calls]
+
+    async def _wait_for_place(self, op: Op) -> None:
+        claim = Claim(op.priority, op.tenant, op.staged_bytes())
+        waiter = self._engine.at_door[claim] = self._engine.loop.new_waiter()
+        self._door.wait(claim)
+        try:
+            await waiter
+            self._intake.check_open()
+        except BaseException:
+            self._door.withdraw(claim)
+            self._engine.advance(perf_counter())  # which passes its place on
+            raise
+        finally:
+            del self._engine.at_door[claim]
+
+    def enter_nowait(self, op: Op) -> None:
+        while op.request is not None and (need := self._composer.compose(op, op.request)):
+            if isinstance(need, NeedsClusterCount):  # the validator's own bound will have to do
+                need.kernel.remember_cluster_count(need.config, None)
+            elif isinstance(need, NeedsLoading):
+                raise GpuSchedError(
+                    f"{need.kernel.name} is not loaded, and submit_nowait cannot wait for that. "
+                    "Call `await sched.load(kernel)` first."
+                )
+            else:
+                raise self._full(op, "an array is still being computed, or has only DLPack")
+        if not self._door.enter(op.tenant, op.staged_bytes()):
+            raise self._full(op, self._why_full(op))
+
+    def _full(self, op: Op, reason: str) -> QueueFull:
+        self._engine.reporter.counts["turned_away"] += 1
+        return QueueFull(f"{op.name} would have to wait: {reason}. Use `await sched.submit(...)`.")
+
+    def _why_full(self, op: Op) -> str:
+        door = self._door
+        if door.queued >= door.max_queued:
+            return f"the queue holds its max_queued of {door.max_queued}"
+        if door.is_at_limit(op.tenant):
+            return f"tenant {op.tenant!r} has its max_queued_per_tenant of {door.max_per_tenant}"
+        return f"host arrays in transit take {door.staged} of max_staged_bytes={door.max_staged}"
