@@ -13,6 +13,8 @@ from ._scripted import ScriptedBackend
 
 __all__ = ["scheduler", "scheduler_options", "scripted_backend"]
 
+_HAS_PYTEST_ASYNCIO = find_spec("pytest_asyncio") is not None
+
 
 @pytest.fixture
 def scripted_backend() -> ScriptedBackend:
@@ -34,7 +36,7 @@ def scheduler(
 ) -> Scheduler:
     """An open scheduler on the test's own event loop, under anyio's plugin or pytest-asyncio."""
     marker = request.node.get_closest_marker("asyncio")
-    if marker is not None and request.config.pluginmanager.has_plugin("asyncio"):
+    if marker is not None and _HAS_PYTEST_ASYNCIO:
         scope = marker.kwargs.get("loop_scope")
         scope = scope or request.config.getini("asyncio_default_test_loop_scope")
         name = f"_gpusched_on_asyncio_{scope}"
@@ -67,7 +69,7 @@ def _opener() -> Any:
 
 _gpusched_on_anyio = pytest.fixture(_opener())
 
-if find_spec("pytest_asyncio") is not None:
+if _HAS_PYTEST_ASYNCIO:
     import pytest_asyncio
 
     # A scheduler belongs to one loop, and pytest-asyncio has one for each scope.
