@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 if TYPE_CHECKING:
     from .._guard.arrays import Span
-    from .spoils import Failure
+    from .spoils import Failure, Spoil
     from .streams import Stream
 
 DEVICE: Final = 0
@@ -16,6 +16,9 @@ HOST: Final = 1
 """Runs on the host, once its predecessors have finished."""
 NO_OP: Final = 2
 """Does nothing, and only passes the order on: a join, or work that has died."""
+
+NO_URGENCY: Final = -(2**63)
+"""That of a node which never gets a turn, so that whoever waits for it lends through it."""
 
 
 class Node:
@@ -32,6 +35,7 @@ class Node:
         "finished",
         "frontier",
         "groups",
+        "healed",
         "in_line",
         "is_cooperative",
         "kind",
@@ -53,15 +57,16 @@ class Node:
     def __init__(self, kind: int, spans: Sequence[Span] = ()) -> None:
         self.kind = kind
         self.spans = spans
-        self.after: Sequence[Node] = ()  # named by the user: their failure is this node's too
+        self.after: Sequence[Any] = ()  # nodes that the user named: their failure is its own
         self.priority = 0
-        self.urgency = 0  # its priority, or that of a more urgent descendant
+        self.urgency = NO_URGENCY  # once queued: its priority, or a more urgent descendant's
         self.tenant: Hashable = None
         self.weight = 1  # how many commands it puts on its stream
         self.is_cooperative = False
         self.serial = 0  # its place in the admission order
         self.queued_at = 0.0
         self.failure: Failure | None = None
+        self.healed: list[Spoil] | None = None  # to be put back if it does not run after all
 
         self.released = False
         self.finished = False
@@ -117,7 +122,6 @@ def join(nodes: Sequence[Node]) -> Node | None:
         return unfinished[0] if unfinished else None
     joined = Node(NO_OP)
     joined.unfinished = 0
-    joined.urgency = min([node.urgency for node in unfinished])
     for node in unfinished:
         joined.follow(node)
     joined.released = not joined.unreleased

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .hazards import Hazards
-from .node import DEVICE, HOST, NO_OP, Node
+from .node import DEVICE, HOST, NO_OP, NO_URGENCY, Node
 from .queue import Queue
 from .spoils import Failure, Spoils
 from .streams import Stream, Streams
@@ -38,12 +38,12 @@ class Planner:
         """Put `node` last in the order. True means: hand it over now, as it was not queued."""
         self.serial += 1
         node.serial = self.serial
-        node.urgency = node.priority
         self.hazards.add(node, spans)
         for predecessor in after:
             node.follow(predecessor)
 
         if node.kind == DEVICE:
+            node.urgency = node.priority
             if not node.unreleased and not self._is_doomed(node) and self._may_skip_queue(node):
                 return True
             self.queue.add(node)
@@ -96,10 +96,12 @@ class Planner:
         if node.kind == DEVICE:
             self.queue.remove(node, False)
         node.kind = NO_OP
+        node.urgency = NO_URGENCY
         self._die(node)
 
     def blame(self, node: Node) -> Failure | None:
         """The failure that `node` depends on. Its predecessors must have been released."""
+        predecessor: Node
         for predecessor in node.after:
             if predecessor.failure is not None and predecessor.failure.stops(node):
                 return predecessor.failure
@@ -171,5 +173,5 @@ class Planner:
                     stack.append(successor)
                 elif successor.unfinished == 1 and successor.kind == HOST:
                     self.runnable.append(successor)
-            node.groups = node.successors = node.frontier = None
+            node.groups = node.successors = node.frontier = node.healed = None
             node.spans = node.after = ()

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .node import Node
 
 SPARE_SPOILS = 64
+MOST_LAYERS = 8
+"""Past this many failures on one range, the newest stands for them all."""
 
 
 class Failure:
@@ -30,8 +32,12 @@ class Failure:
         self.name = name
         self.error = error
         # Always the first failure, so that a long chain of dependents is not a long chain here.
-        self.cause: Failure | None = cause and (cause.cause or cause)
+        self.cause: Failure | None = cause and cause.first
         self.told_at = sys.maxsize
+
+    @property
+    def first(self) -> Failure:
+        return self.cause or self
 
     @property
     def is_told(self) -> bool:
@@ -64,10 +70,17 @@ class Spoils:
 
     def mark(self, node: Node, failure: Failure) -> None:
         """Spoil what a dead node writes. Its spans' owners are weak references by now."""
+        for spoil in node.healed or ():
+            self._add(spoil)
+        node.healed = None
         for start, end, access, allocation in node.spans:
             if access != READ:
                 assert callable(allocation)
-                self._cut(start, end, node)
+                earlier = self._overlapping(start, end, node)
+                if len(earlier) < MOST_LAYERS:
+                    # Hearing of this failure says nothing of an unrelated one beneath it.
+                    earlier = [spoil for spoil in earlier if spoil.failure.first is failure.first]
+                self._cut(earlier, start, end)
                 self._add(Spoil(start, end, node.serial, failure, allocation))
 
     def find(self, node: Node) -> Failure | None:
@@ -82,8 +95,12 @@ class Spoils:
     def heal(self, node: Node) -> None:
         """`node` is going to run, so what it overwrites is good again."""
         for start, end, access, _ in node.spans:
-            if access == WRITE:
-                self._cut(start, end, node)
+            if access == WRITE and (covered := self._overlapping(start, end, node)):
+                self._cut(covered, start, end)
+                node.healed = (node.healed or []) + [
+                    spoil._replace(start=max(start, spoil.start), end=min(end, spoil.end))
+                    for spoil in covered
+                ]
 
     def prune(self, oldest_serial: int) -> None:
         """Forget what can stop neither unfinished work, from `oldest_serial` on, nor new work."""
@@ -93,8 +110,8 @@ class Spoils:
         self._longest = max((spoil.end - spoil.start for spoil in self._spoils), default=0)
         self.prune_at = 2 * self.count + SPARE_SPOILS
 
-    def _cut(self, start: int, end: int, node: Node) -> None:
-        for spoil in self._overlapping(start, end, node):
+    def _cut(self, spoils: Sequence[Spoil], start: int, end: int) -> None:
+        for spoil in spoils:
             self._remove(spoil)
             if spoil.start < start:
                 self._add(spoil._replace(end=start))

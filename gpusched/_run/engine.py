@@ -10,7 +10,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from .._describe.errors import DeviceFault
+from .._describe.errors import DeviceFault, GpuSchedError, renewed
 from .._plan.door import Claim, Door
 from .._plan.node import Node
 from .._plan.planner import Planner
@@ -18,16 +18,14 @@ from .._plan.streams import follows_only_the_tail, waits
 from ..backend import Pump
 from .failures import Failures
 from .host_steps import HostSteps
-from .loops import Loop, Waiter, wake
+from .loops import Loop
 from .op import HostStep, Op
 from .reporting import Reporter
+from .waiters import Waiter
 from .workers import Workers
 
 
 class Engine:
-    on_fault: Callable[[DeviceFault], None]
-    on_idle: Callable[[], None]
-
     def __init__(
         self,
         planner: Planner,
@@ -36,12 +34,16 @@ class Engine:
         loop: Loop,
         workers: Workers,
         reporter: Reporter,
+        on_fault: Callable[[DeviceFault], None],
+        on_idle: Callable[[], None],
     ) -> None:
         self.planner = planner
         self.door = door
         self.pump = pump
         self.loop = loop
         self.reporter = reporter
+        self.on_fault = on_fault
+        self.on_idle = on_idle
         self.failures = Failures(self)
         self._host_steps = HostSteps(self, workers)
         self._submit = pump.submit
@@ -53,9 +55,14 @@ class Engine:
         self.at_door: dict[Claim, Waiter] = {}
         self.done = 0
         self.oldest_flight_since = 0.0
+        self.refusal: GpuSchedError | None = None  # set once nothing more may be admitted
         self.is_halted = False
 
     # Going in
+
+    def check_open(self) -> None:
+        if self.refusal is not None:
+            raise renewed(self.refusal)
 
     def admit(self, op: Op, after: Sequence[Node]) -> None:
         """Put an op, whose place at the door has been taken, last in the order."""
@@ -95,6 +102,8 @@ class Engine:
         self.planner.hand_over(op, stream, ticket, now)
         if self._is_observed:
             self.reporter.handed_over(op, self.flights)
+        op.commands = ()  # less for the garbage collector to walk
+        op.frontier = None
 
     def leave_queue(self, op: Op) -> None:
         if op.is_counted:
@@ -153,7 +162,7 @@ class Engine:
                 break
 
         while self.door.waiting.count and (claim := self.door.grant()) is not None:
-            wake(self.at_door[claim])
+            self.at_door[claim].wake()
         if planner.spoils.count >= planner.spoils.prune_at:
             oldest = next(iter(self.live)).serial if self.live else planner.serial + 2
             planner.spoils.prune(oldest - 1)  # its snapshot may come just before it
@@ -176,13 +185,11 @@ class Engine:
             op = node.op
         else:
             return
-        if op.escort is not None:
-            if node is not (op.escort.after or op):
-                return
-            self.door.staged -= op.escort.nbytes
-        elif node is not op:
+        if node is not op.last_node():
             return
 
+        if op.escort is not None:
+            self.door.staged -= op.escort.nbytes
         del self.live[op]
         op.let_go()
         if not op.settled:

@@ -63,7 +63,7 @@ class Failures:
 
     def fail_dependent(self, op: Node, cause: Failure) -> None:
         assert isinstance(op, Op)
-        first = cause.cause or cause
+        first = cause.first
         error = DependencyFailed(
             f"{op.name} did not run, as it depends on {first.name}, which did not: {first.error}"
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from .._describe.errors import GpuSchedError
-from .._plan.node import NO_OP
+from .._plan.node import NO_OP, Node
 from .._plan.streams import waits
 from ..backend import Pump
 from .memory import EventLease
@@ -17,20 +17,23 @@ if TYPE_CHECKING:
 
 
 async def drain(intake: Intake) -> None:
-    await intake.outcome(_follow(intake, list(intake.engine.live), None))
+    marker = _follower(0)
+    marker.kind = NO_OP
+    intake.engine.admit(marker, [op.last_node() for op in intake.engine.live])
+    await intake.outcome(marker)
 
 
 async def hand_off(intake: Intake, op: Op, stream: object) -> None:
     intake.check_open()
     producer = intake.composer.producer(stream, "hand_off")
-    signal = _follow(intake, [op], lambda pump, job: pump.signal(producer[0], waits(job, None)))
+    signal = _follow(intake, op, lambda pump, job: pump.signal(producer[0], waits(job, None)))
     await _outcome(intake, signal, op)
 
 
-def admit_with_events(intake: Intake, op: Op) -> None:
+def admit_with_events(intake: Intake, op: Op, after: Sequence[Node]) -> None:
     assert op.escort is not None
     named, leases = op.escort.recipe.events, op.escort.events
-    intake.engine.admit(op, op.after)
+    intake.engine.admit(op, after)
     for index, event in enumerate(named):
         event._source = Firing(intake, op, leases, index)
 
@@ -42,7 +45,7 @@ class Firing:
         self._intake = intake
         self._op = op
         # `leases` is filled before `op` is handed over, and the watch holds it until it is done.
-        self._watch = _follow(intake, [op], lambda pump, _: pump.watch(leases[index].handle))
+        self._watch = _follow(intake, op, lambda pump, _: pump.watch(leases[index].handle))
 
     @property
     def fired(self) -> bool:
@@ -52,16 +55,17 @@ class Firing:
         await _outcome(self._intake, self._watch, self._op)
 
 
-def _follow(intake: Intake, leaders: Sequence[Op], job: Callable[[Pump, Op], int] | None) -> Op:
-    """With no `job` for the pump, it is a marker that finishes when its leaders have."""
-    follower = Op("the wait", max([leader.priority for leader in leaders], default=0), None)
+def _follower(priority: int) -> Op:
+    follower = Op("the wait", priority, None)
     follower.is_counted = False
+    return follower
+
+
+def _follow(intake: Intake, leader: Op, job: Callable[[Pump, Op], int]) -> Op:
+    follower = _follower(leader.priority)
     follower.instead = job
-    if job is None:
-        follower.kind = NO_OP
-    else:
-        follower.after = leaders
-    intake.engine.admit(follower, leaders)
+    follower.after = (leader,)
+    intake.engine.admit(follower, follower.after)
     return follower
 
 

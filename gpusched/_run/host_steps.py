@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from .._describe.errors import GpuSchedError, translated
 from .._plan.node import HOST, Node
-from .loops import wake
 from .op import HostStep, Op
 from .workers import Workers
 
@@ -70,5 +69,5 @@ class HostSteps:
         elif step is escort.before:
             op.commands, op.eager_commands = escort.commands
             if op.handle is not None and op.caller is not None:
-                wake(op.caller)  # `submit` returns once the snapshot is taken
+                op.caller.wake()  # `submit` returns once the snapshot is taken
         self._planner.complete(step, perf_counter())

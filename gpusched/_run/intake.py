@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 import weakref
 from collections.abc import Hashable
 from threading import get_ident
@@ -27,13 +26,11 @@ LONGEST_TURN = 0.001
 class Intake:
     """Frames that wait hold only the op, so that a traceback that is kept holds no array."""
 
-    lobby: Lobby
-
-    def __init__(self, engine: Engine, composer: Composer) -> None:
+    def __init__(self, engine: Engine, composer: Composer, lobby: Lobby) -> None:
         self.engine = engine
         self.composer = composer
         self.thread: int | None = get_ident()
-        self.refusal: GpuSchedError | None = None  # set once nothing more may be admitted
+        self.lobby = lobby
         self._new_waiter = engine.loop.new_waiter
         self._raise_if_cancelled = engine.loop.raise_if_cancelled
         self._last_yield = 0.0
@@ -49,12 +46,10 @@ class Intake:
 
     def check_open(self) -> None:
         self.check_thread()
-        if self.refusal is not None:
-            raise renewed(self.refusal)
+        self.engine.check_open()
 
     def new_op(
         self,
-        request: Any,
         priority: Any,
         tenant: Hashable,
         queue_timeout: Any,
@@ -73,7 +68,6 @@ class Intake:
             op.after = options.ops_behind(after, self)
         if stream is not None:
             op.named_producer = self.composer.producer(stream, "stream=")
-        op.request = request
         return op
 
     async def launch(self, op: Op) -> Launch:
@@ -82,7 +76,7 @@ class Intake:
             if not self._enter(op):
                 await self.lobby.enter(op)
         except BaseException as error:
-            _drop(op, error)
+            op.drop(error)
             raise
 
         op.caller = self._new_waiter()
@@ -103,7 +97,7 @@ class Intake:
             if not self._enter(op):
                 await self.lobby.enter(op)
         except BaseException as error:
-            _drop(op, error)
+            op.drop(error)
             raise
 
         handle = self._admit_with_handle(op)
@@ -125,7 +119,7 @@ class Intake:
             if not self._enter(op):
                 self.lobby.enter_nowait(op)
         except BaseException as error:
-            _drop(op, error)
+            op.drop(error)
             raise
         if op.escort is not None:
             op.escort.freeze(self.engine.planner.hazards)
@@ -140,10 +134,11 @@ class Intake:
     def _admit(self, op: Op) -> None:
         if op.named_producer is not None:
             op.producers = (op.named_producer,)
+        after = [earlier.last_node() for earlier in op.after] if op.after else ()
         if op.escort is not None and op.escort.recipe.events:
-            followers.admit_with_events(self, op)
+            followers.admit_with_events(self, op, after)
         else:
-            self.engine.admit(op, op.after)
+            self.engine.admit(op, after)
 
     def _admit_with_handle(self, op: Op) -> Launch:
         handle = Launch(op, self)
@@ -167,10 +162,3 @@ class Intake:
         assert op.failure is not None
         op.failure.tell(self.engine.planner.serial)
         return renewed(op.failure.error)
-
-
-def _drop(op: Op, error: BaseException) -> None:
-    """The op was never admitted. Leave nothing of it in an error that someone may keep."""
-    op.let_go()
-    op.spans = ()
-    traceback.clear_frames(error.__traceback__)

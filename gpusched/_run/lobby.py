@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import anyio
 
@@ -14,35 +15,45 @@ from .._guard.deferred import capture, export
 from .._plan.door import Claim
 from .batch import calls_in
 from .calls import Call
+from .composer import Composer
+from .engine import Engine
 from .loader import Loader, NeedsLoading
 from .op import Op
 from .shapes import NeedsClusterCount
 from .workers import Workers
 
-if TYPE_CHECKING:
-    from .intake import Intake
+T = TypeVar("T")
 
 
 class Lobby:
     """On return from either way in, the op has its place, and must be admitted at once."""
 
     def __init__(
-        self, intake: Intake, loader: Loader, workers: Workers, place: Place, import_stream: int
+        self,
+        engine: Engine,
+        composer: Composer,
+        loader: Loader,
+        workers: Workers,
+        place: Place,
+        import_stream: int,
     ) -> None:
-        self._intake = intake
-        self._engine = intake.engine
-        self._door = intake.engine.door
-        self._composer = intake.composer
+        self._engine = engine
+        self._door = engine.door
+        self._composer = composer
         self._loader = loader
         self._workers = workers
         self._capture = partial(capture, place=place)
         self._export = partial(export, place=place, stream=import_stream)
 
     async def enter(self, op: Op) -> None:
+        await self.by_deadline(op, self._enter(op))
+
+    async def by_deadline(self, op: Op, wait: Awaitable[T]) -> T:
+        """Wait for something that comes before the op's admission."""
         if op.deadline is None:
-            return await self._enter(op)
+            return await wait
         with anyio.move_on_after(op.deadline - perf_counter()):
-            return await self._enter(op)
+            return await wait
         self._engine.reporter.counts["timed_out"] += 1
         raise QueueTimeout(f"{op.name} had not been admitted by its queue_timeout.")
 
@@ -63,7 +74,12 @@ class Lobby:
                 need.kernel.remember_cluster_count(need.config, await job.result())
             else:
                 calls = await self._workers.start(partial(self._export_all, calls)).result()
-            self._intake.check_open()
+            await self._check_still_wanted()
+
+    async def _check_still_wanted(self) -> None:
+        # A cancellation that comes after a task has been woken is delivered only if it asks.
+        await self._engine.loop.raise_if_cancelled()
+        self._engine.check_open()
 
     def _export_all(self, calls: list[Call]) -> list[Call]:
         return [call.converted(self._export) for call in calls]
@@ -73,8 +89,10 @@ class Lobby:
         waiter = self._engine.at_door[claim] = self._engine.loop.new_waiter()
         self._door.wait(claim)
         try:
+            if claim.nbytes:  # it may outrank the claim that is saving up
+                self._engine.advance(perf_counter())
             await waiter
-            self._intake.check_open()
+            await self._check_still_wanted()
         except BaseException:
             self._door.withdraw(claim)
             self._engine.advance(perf_counter())  # which passes its place on

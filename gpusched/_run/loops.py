@@ -9,29 +9,17 @@ from __future__ import annotations
 import asyncio
 import contextvars
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
 import anyio.lowlevel
 
+from .waiters import Resumer, TrioWaiter, Waiter
+
 Callback = Callable[[], object]
 Routine = Callable[[], Coroutine[Any, Any, None]]
-
-
-class Waiter(Protocol):
-    """One task's one wait: the part of `asyncio.Future` that we use."""
-
-    def done(self) -> bool: ...
-    def cancelled(self) -> bool: ...
-    def set_result(self, result: None, /) -> None: ...
-    def __await__(self) -> Generator[Any, None, None]: ...
-
-
-def wake(waiter: Waiter) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
 
 
 class Loop(ABC):
@@ -72,7 +60,8 @@ class AsyncioLoop(Loop):
         super().__init__()
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
-        self.new_waiter = self._loop.create_future
+        self._resumer = Resumer(self._loop)
+        self.new_waiter = self._resumer.new_waiter
 
     def spawn(self, routine: Routine) -> None:
         task = self._loop.create_task(routine(), name="gpusched", context=contextvars.Context())
@@ -87,15 +76,19 @@ class AsyncioLoop(Loop):
             self._loop.call_soon_threadsafe(callback)
 
     def watch(self, descriptor: int, visit: Callable[[], bool]) -> Callback:
-        loop, context = self._loop, contextvars.Context()
+        loop, resumer, context = self._loop, self._resumer, contextvars.Context()
         polling = stopped = False
 
         def poll() -> None:
             nonlocal polling
             polling = False
-            if not stopped and not visit():
-                polling = True
-                loop.call_soon(poll, context=context)
+            resumer.is_due = True  # right here, which saves the tasks a turn of the loop
+            try:
+                if not stopped and not visit():
+                    polling = True
+                    loop.call_soon(poll, context=context)
+            finally:
+                resumer.resume_all()
 
         def on_readable() -> None:
             if not polling:
@@ -158,34 +151,3 @@ class TrioLoop(Loop):
 
         self.spawn(keep_watch)
         return stop
-
-
-class TrioWaiter:
-    """Like a future, it knows of its task's cancellation before the task runs again."""
-
-    __slots__ = ("_cancelled", "_done", "_lowlevel", "_task")
-
-    def __init__(self, lowlevel: Any) -> None:
-        self._lowlevel = lowlevel
-        self._task = None
-        self._done = self._cancelled = False
-
-    def done(self) -> bool:
-        return self._done
-
-    def cancelled(self) -> bool:
-        return self._cancelled
-
-    def set_result(self, result: None, /) -> None:
-        self._done = True
-        if self._task is not None:
-            self._lowlevel.reschedule(self._task)
-
-    def __await__(self) -> Generator[Any, None, None]:
-        if not self._done:
-            self._task = self._lowlevel.current_task()
-            yield from self._lowlevel.wait_task_rescheduled(self._abort).__await__()
-
-    def _abort(self, _: object) -> Any:
-        self._done = self._cancelled = True
-        return self._lowlevel.Abort.SUCCEEDED

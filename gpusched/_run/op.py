@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Hashable, Sequence
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any
 
 from .._describe.errors import LaunchCancelled, SchedulerClosed
 from .._plan.node import DEVICE, HOST, Node
-from .loops import Callback, Waiter, wake
+from .loops import Callback
+from .waiters import Waiter
 
 if TYPE_CHECKING:
     from .._guard.arrays import Producer
@@ -87,19 +89,29 @@ class Op(Node):
             return LaunchState.DONE
         return LaunchState.RUNNING if self.ticket else LaunchState.QUEUED
 
+    def last_node(self) -> Node:
+        """The node whose finishing ends the op."""
+        return self if self.escort is None or self.escort.after is None else self.escort.after
+
     def staged_bytes(self) -> int:
         return 0 if self.escort is None else self.escort.nbytes
 
     def is_abandoned(self) -> bool:
         """Whether its caller has been cancelled, even if that task has not yet run to say so."""
-        return self.is_orphan or (self.caller is not None and self.caller.cancelled())
+        return self.is_orphan or (self.caller is not None and self.caller.is_cancelled)
 
     def wake_all(self) -> None:
-        if self.caller is not None and not self.caller.done():
-            self.caller.set_result(None)
+        if self.caller is not None:
+            self.caller.wake()
         if self.waiters is not None:
             for waiter in self.waiters:
-                wake(waiter)
+                waiter.wake()
+
+    def drop(self, error: BaseException) -> None:
+        """It was never admitted. Leave nothing of it in an error that someone may keep."""
+        self.let_go()
+        self.spans = ()
+        traceback.clear_frames(error.__traceback__)
 
     def let_go(self) -> None:
         self.request = self.holds = self.escort = self.eager_commands = self.instead = None
@@ -115,5 +127,4 @@ class HostStep(Node):
     def __init__(self, op: Op) -> None:
         Node.__init__(self, HOST, ())
         self.op = op
-        self.priority = op.priority
         self.has_started = False

@@ -84,6 +84,15 @@ def seconds(value: object, name: str) -> float:
     return min(float(value), math.ldexp(1, 30))  # for ever, to a timer that cannot take infinity
 
 
+def plugins(value: object) -> tuple[object, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise ValidationError(
+            f"plugins must be a list of plugin objects, not {type(value).__name__}. Write "
+            "plugins=[plugin]."
+        )
+    return tuple(value)
+
+
 def check_tenant(tenant: Hashable) -> None:
     try:
         hash(tenant)

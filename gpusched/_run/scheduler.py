@@ -63,7 +63,7 @@ class Scheduler:
     ) -> None:
         check_backend(backend)
         self._backend = backend
-        self._plugins = tuple(plugins)
+        self._plugins = options.plugins(plugins)
         self._requires = as_capabilities(requires)
         self._settings = options.Settings(
             device=device,
@@ -164,10 +164,14 @@ class Scheduler:
         memory reached other than through an argument. `stream` names the stream that produces the
         arrays, if that is not their framework's current one.
         """
-        intake = self._session.intake
-        call = LaunchCall(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
-        op = intake.new_op(call, priority, tenant, queue_timeout, after, stream)
-        del call, kernel, args, attrs, touches  # or the traceback of an error would keep them
+        try:
+            intake = self._session.intake
+            op = intake.new_op(priority, tenant, queue_timeout, after, stream)
+            op.request = LaunchCall(
+                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+            )
+        finally:
+            del kernel, args, attrs, touches  # or the traceback of an error would keep them
         return await intake.launch(op)
 
     async def submit(
@@ -188,10 +192,14 @@ class Scheduler:
         stream: object = None,
     ) -> Launch:
         """Like `launch`, but return once it is admitted and its host arrays have been read."""
-        intake = self._session.intake
-        call = LaunchCall(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
-        op = intake.new_op(call, priority, tenant, queue_timeout, after, stream)
-        del call, kernel, args, attrs, touches
+        try:
+            intake = self._session.intake
+            op = intake.new_op(priority, tenant, queue_timeout, after, stream)
+            op.request = LaunchCall(
+                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+            )
+        finally:
+            del kernel, args, attrs, touches
         return await intake.submit(op)
 
     def submit_nowait(
@@ -212,10 +220,14 @@ class Scheduler:
         stream: object = None,
     ) -> Launch:
         """Like `submit`, for a loaded kernel, but raise `QueueFull` rather than wait."""
-        intake = self._session.intake
-        call = LaunchCall(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
-        op = intake.new_op(call, priority, tenant, queue_timeout, after, stream)
-        del call, kernel, args, attrs, touches
+        try:
+            intake = self._session.intake
+            op = intake.new_op(priority, tenant, queue_timeout, after, stream)
+            op.request = LaunchCall(
+                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+            )
+        finally:
+            del kernel, args, attrs, touches
         return intake.submit_nowait(op)
 
     # Memory
@@ -227,38 +239,46 @@ class Scheduler:
     async def zeros(
         self, shape: int | Sequence[int], dtype: DTypeLike, **scheduling: Unpack[Scheduling]
     ) -> DeviceArray:
-        return await transfers.zeros(self._session, self._op(None, **scheduling), shape, dtype)
+        return await transfers.zeros(self._session, self._op(**scheduling), shape, dtype)
 
     async def to_device(self, array: object, /, **scheduling: Unpack[Scheduling]) -> DeviceArray:
         """A new array on the device, with a copy of `array`."""
-        op = self._op(array, **scheduling)
-        del array
+        try:
+            op = self._op(**scheduling)
+            op.request = array
+        finally:
+            del array
         return await transfers.to_device(self._session, op)
 
     async def to_host(self, array: object, /, **scheduling: Unpack[Scheduling]) -> NDArray[Any]:
         """A new NumPy array, with a copy of `array`."""
-        op = self._op(array, **scheduling)
-        del array
+        try:
+            op = self._op(**scheduling)
+            op.request = array
+        finally:
+            del array
         return await transfers.to_host(self._session, op)
 
     async def copy(
         self, destination: object, source: object, /, **scheduling: Unpack[Scheduling]
     ) -> Launch:
         """Copy between arrays of one shape and dtype, at least one of them on the device."""
-        op = self._op(CopyCall("copy", destination, source), **scheduling)
-        del destination, source
+        try:
+            op = self._op(**scheduling)
+            op.request = CopyCall("copy", destination, source)
+        finally:
+            del destination, source
         return await self._session.intake.launch(op)
 
     def _op(
         self,
-        request: object,
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
         after: Launch | Iterable[Launch] = (),
         stream: object = None,
     ) -> Op:
-        return self._session.intake.new_op(request, priority, tenant, queue_timeout, after, stream)
+        return self._session.intake.new_op(priority, tenant, queue_timeout, after, stream)
 
     async def symbol(self, module: Module, name: str, dtype: DTypeLike) -> DeviceArray:
         """A `__device__` or `__constant__` variable. List it in `touches` to order its users."""
@@ -313,6 +333,6 @@ class Scheduler:
             return "<Scheduler not open>"
         now = self.statistics()
         state = f"{now.queued} queued, {now.in_flight} in flight"
-        if session.intake.refusal is not None:
+        if session.engine.refusal is not None:
             state = "closed" if session.fault is None else "broken"
         return f"<Scheduler {self.backend_name} device {self._settings.device}: {state}>"

@@ -21,7 +21,7 @@ from .engine import Engine
 from .intake import Intake
 from .loader import Loader
 from .lobby import Lobby
-from .loops import Loop, wake
+from .loops import Loop
 from .memory import Memory
 from .op import Op
 from .options import Settings
@@ -62,10 +62,12 @@ class Session:
             loop,
             workers,
             Reporter(owner, chosen.plugins.observers(), settings.timing),
+            self._on_fault,
+            self._on_idle,
         )
         composer = Composer(self.loader, self.memory, place, chosen.device)
-        self.intake = Intake(engine, composer)
-        self.intake.lobby = Lobby(self.intake, self.loader, workers, place, device.import_stream)
+        lobby = Lobby(engine, composer, self.loader, workers, place, device.import_stream)
+        self.intake = Intake(engine, composer, lobby)
 
         self.fault: DeviceFault | None = None
         self.broken: Job[DeviceFault] = Job(loop)
@@ -75,8 +77,6 @@ class Session:
 
         workers.attached = backend.attached
         workers.on_error = self._on_worker_error
-        engine.on_fault = self._on_fault
-        engine.on_idle = self._on_idle
         self._stop_watching = loop.watch(device.pump.fileno(), engine.visit)
         process.register(self)
 
@@ -84,15 +84,15 @@ class Session:
         def unloaded(*_: object) -> None:
             self._is_unloading = False
 
-        if self.loader.unused and not self._is_unloading and self.intake.refusal is None:
+        if self.loader.unused and not self._is_unloading and self.engine.refusal is None:
             self._is_unloading = True
             self.workers.start(self.loader.unload_unused, unloaded)
 
     def _refuse_all(self, error: GpuSchedError) -> None:
-        self.intake.refusal = error
+        self.engine.refusal = error
         self.memory.stop_tidying()
         for waiter in self.engine.at_door.values():
-            wake(waiter)
+            waiter.wake()
 
     # Faults
 
@@ -114,7 +114,9 @@ class Session:
             if domain is None
             else "CUDA cannot recover from this, so the process must be replaced."
         )
-        fault = DeviceFault(f"The device faulted: {cause}. In flight: {_listed(names)}. {remedy}")
+        fault = DeviceFault(
+            f"The device faulted: {str(cause).rstrip('.')}. In flight: {_listed(names)}. {remedy}"
+        )
         fault.__cause__ = cause.__cause__ or cause
         if domain is not None:
             fault = process.record_fault(domain, fault)
@@ -228,7 +230,7 @@ class Session:
 
     def check_unbroken(self) -> None:
         """For any thread. It does not wait for news of another scheduler's fault to arrive."""
-        error = process.fault_in(self.backend.fault_domain) or self.intake.refusal
+        error = process.fault_in(self.backend.fault_domain) or self.engine.refusal
         if error is not None:
             raise renewed(error)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -38,53 +40,62 @@ async def empty(session: Session, shape: Any, dtype: Any) -> DeviceArray:
 
 
 async def zeros(session: Session, op: Op, shape: Any, dtype: Any) -> DeviceArray:
-    array = await empty(session, shape, dtype)
-    return await _fill(session, op, "zeros", array)
+    async def make() -> DeviceArray:
+        return await empty(session, shape, dtype)
+
+    return await _fill(session, op, "zeros", make)
 
 
 async def to_device(session: Session, op: Op) -> DeviceArray:
     """The source comes as `op.request`, where no traceback can hold it."""
-    try:
-        op.request = await describe(session, op.request, "to_device: the source")
-        array = await empty(session, op.request.shape, op.request.dtype)
-    except BaseException:
-        op.let_go()
-        raise
-    return await _fill(session, op, "to_device", array)
+
+    async def make() -> DeviceArray:
+        source = await _describe_source(session, op)
+        return await empty(session, source.shape, source.dtype)
+
+    return await _fill(session, op, "to_device", make)
 
 
 async def to_host(session: Session, op: Op) -> NDArray[Any]:
-    try:
-        op.request = await describe(session, op.request, "to_host: the source")
-        if op.request.host is not None:
+    async def make() -> NDArray[Any]:
+        source = await _describe_source(session, op)
+        if source.host is not None:
             raise ArgumentError(
                 "to_host: the source is on the host already.", code=ValidationCode.ARRAY_MEMORY
             )
-    except BaseException:
-        op.let_go()
+        return np.empty(source.shape, source.dtype)
+
+    return await _fill(session, op, "to_host", make)
+
+
+async def _fill(session: Session, op: Op, name: str, make: Callable[[], Awaitable[T]]) -> T:
+    """Make a new array, and fill it from `op.request` or, if there is none, with zeros."""
+    op.name = name
+    try:
+        array = await session.intake.lobby.by_deadline(op, make())
+        session.intake.check_open()
+    except BaseException as error:
+        op.drop(error)
         raise
-    return await _fill(session, op, "to_host", np.empty(op.request.shape, op.request.dtype))
 
-
-async def _fill(session: Session, op: Op, name: str, array: T) -> T:
     op.request = CopyCall(name, array, *([] if op.request is None else [op.request]))
     try:
-        session.intake.check_open()
         await session.intake.launch(op)
     except BaseException:
-        if isinstance(array, DeviceArray):
-            array.release()
         del array
         raise
     return array
 
 
-async def describe(session: Session, array: object, what: str) -> ArrayView:
-    try:
-        return inspect(array, session.place, what)
-    except NeedsExport:
-        job = session.workers.start(partial(export, [array], session.place, session.import_stream))
-    return inspect((await job.result())[0], session.place, what)
+async def _describe_source(session: Session, op: Op) -> ArrayView:
+    place, what = session.place, f"{op.name}: the source"
+    with suppress(NeedsExport):
+        op.request = inspect(op.request, place, what)
+    if not isinstance(op.request, ArrayView):
+        job = session.workers.start(partial(export, [op.request], place, session.import_stream))
+        op.request = inspect((await job.result())[0], place, what)
+    view: ArrayView = op.request
+    return view
 
 
 async def symbol(session: Session, module: Module, name: str, dtype: Any) -> DeviceArray:

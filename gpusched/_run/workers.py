@@ -11,7 +11,8 @@ import anyio
 import anyio.to_thread
 
 from .._describe.errors import GpuSchedError, renewed, translated
-from .loops import Loop, Waiter, wake
+from .loops import Loop
+from .waiters import Waiter
 
 T = TypeVar("T")
 
@@ -33,11 +34,15 @@ class Job(Generic[T]):
         if not self.is_done:
             self.is_done, self.value, self.error = True, value, error
             for waiter in self._waiters:
-                wake(waiter)
+                waiter.wake()
 
     async def result(self) -> T:
         if not self.is_done:
-            await wait_among(self._waiters, self._loop)
+            try:
+                await wait_among(self._waiters, self._loop)
+            except BaseException:
+                del self  # or a traceback that is kept would keep the result
+                raise
         if self.error is not None:
             raise renewed(self.error)
         return self.value

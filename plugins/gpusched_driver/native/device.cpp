@@ -7,6 +7,7 @@ constexpr std::size_t kMinFold = 8;
 constexpr std::size_t kMaxFold = 32;
 constexpr std::size_t kFoldHorizon = 512;
 constexpr Duration kShortLaunch = 25us;  // folded launches finish together, so fold no long one
+constexpr int kSteadyRuns = 3;
 constexpr Ticket kTaken = 0;             // marks a job in the backlog that a fold has issued
 
 bool is_foldable(const Job& job) {
@@ -179,6 +180,7 @@ void Device::take_off(Handle stream, Flight flight) {
   for (Ticket ticket : flight.tickets) events_.emplace(ticket, flight.event);
 
   if (!flight.plans.empty()) flight.expected = 0ns;
+  flight.is_steady = flight.plans.size() == 1 && flight.plans[0]->steady_runs >= kSteadyRuns;
   for (auto& plan : flight.plans)
     flight.expected += std::max(plan->expected.load(std::memory_order_relaxed), Duration{0});
 
@@ -222,7 +224,7 @@ void Device::land(Lane& lane, Time now) {
     events_.erase(ticket);
   }
   for (auto& plan : flight.plans)
-    plan->expected.store(lane.seen_running / flight.plans.size(), std::memory_order_relaxed);
+    plan->learn(lane.seen_running / flight.plans.size(), (now - lane.since) / flight.plans.size());
 
   spare_events_.push_back(flight.event);
   lane.flights.pop_front();

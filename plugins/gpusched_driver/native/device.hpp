@@ -26,6 +26,7 @@ struct Flight {
   Handle event = nullptr;
   Handle start_event = nullptr;
   Duration expected = kUnmeasured;
+  bool is_steady = false;
 };
 
 // One stream's flights, oldest first.

@@ -1,6 +1,7 @@
 // What the event loop hands to the pump.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <memory>
@@ -29,8 +30,18 @@ struct Plan {
   std::vector<std::size_t> offsets;
   std::string attributes;
 
-  // How long its last launch was seen to be still running: a lower bound on its duration.
   std::atomic<Duration> expected{kUnmeasured};
+  int steady_runs = 0;  // how many launches in a row took about that long
+
+  // A launch was seen still running at one age, and finished at another.
+  void learn(Duration running_at, Duration finished_at) {
+    Duration before = expected.load(std::memory_order_relaxed);
+    // Lean towards the earlier bound: waking too soon corrects itself, and waking late does not.
+    Duration now = std::clamp(before - (before - running_at) / 16, running_at, finished_at);
+    if (finished_at - running_at < finished_at / 8) now = running_at;
+    steady_runs = std::chrono::abs(now - before) <= before / 8 ? std::min(steady_runs + 1, 100) : 0;
+    expected.store(now, std::memory_order_relaxed);
+  }
 };
 
 struct Command {

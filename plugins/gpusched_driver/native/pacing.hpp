@@ -13,7 +13,10 @@ constexpr Duration kSpin = 50us;      // cheaper to spin through than to sleep t
 constexpr Duration kMaxLead = 120us;  // how early to wake, and how long to spin past the end
 constexpr int kLeadShare = 16;        // ...but no more than this share of a launch
 constexpr Duration kMinNap = 20us;
-constexpr Duration kMaxNap = 1ms;
+constexpr Duration kMaxNap = 1000us;
+constexpr Duration kSteadyNap = 2500us;
+constexpr Duration kPumpLinger = 100us;  // a task that has been answered often launches again
+constexpr Duration kLoopLinger = 50us;
 
 struct Pace {
   Duration nap;
@@ -27,8 +30,11 @@ inline Pace pace(const Lane& lane, Time now) {
 
   Duration lead = std::min(kMaxLead, expected / kLeadShare);
   Duration early = expected - lead - age;
-  // Look now and then on the way, since this launch may be far shorter than the last.
-  if (early > kMinNap) return {std::min({early, std::max(2 * age, 4 * kSpin), kMaxNap})};
+  if (early > kMinNap) {
+    // Look now and then on the way, since this launch may be far shorter than the last.
+    Duration look = std::clamp(2 * age, 4 * kSpin, kMaxNap);
+    return {std::min(early, lane.flights.front().is_steady ? kSteadyNap : look)};
+  }
 
   Duration late = age - expected;
   if (late < lead && lane.flights.size() == 1) return {0ns, lane.since + expected + lead};

@@ -58,7 +58,7 @@ Ticket Pump::submit(Job job) {
 void Pump::poll(std::vector<Finished>& into) {
   into.clear();
   if (!has_finished_) return;
-  keep_loop_awake(Clock::now() + kSpin);  // the tasks that this wakes may launch again
+  keep_loop_awake(Clock::now() + kLoopLinger);
   std::lock_guard lock(mutex_);
   into.swap(outbox_);
   has_finished_ = false;
@@ -171,8 +171,7 @@ void Pump::pause(const Device& device, Time last_news) {
       }
     }
   }
-  // A task that has just been answered often launches again at once.
-  if (nap == 0ns || (!nap && now - last_news < 2 * kSpin)) return;
+  if (nap == 0ns || (!nap && now - last_news < kPumpLinger)) return;
 
   std::unique_lock lock(mutex_);
   auto has_mail = [&] { return !inbox_.empty() || resumption_ || stopping_; };

@@ -1,0 +1,2 @@
+cdef class Bound:
+    cdef public object arguments, spans, producers, staged

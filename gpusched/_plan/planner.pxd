@@ -1,0 +1,31 @@
+cimport cython
+
+from .hazards cimport Hazards
+from .node cimport Node
+from .queue cimport Queue
+from .spoils cimport Spoils
+from .streams cimport Stream, Streams
+from .window cimport Window
+
+cdef int DEVICE, HOST, NO_OP
+
+cdef class Planner:
+    cdef public Hazards hazards
+    cdef public Spoils spoils
+    cdef public Queue queue
+    cdef public Streams streams
+    cdef public Window window
+    cdef public long long serial
+    cdef public list runnable, doomed, finished
+
+    cpdef bint admit(self, Node node, spans, after)
+    cpdef Node next(self, double now)
+    cpdef hand_over(self, Node node, Stream stream, long long ticket, double now)
+    cpdef complete(self, Node node, double now)
+    cpdef bint _is_doomed(self, Node node)
+    cpdef bint _may_skip_queue(self, Node node)
+    cpdef bint _finds_idle_stream(self, Node node)
+    @cython.locals(successor=Node)
+    cpdef _release(self, Node node)
+    @cython.locals(successor=Node, group=set)
+    cpdef _count_down(self, Node node)

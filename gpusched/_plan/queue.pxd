@@ -1,0 +1,19 @@
+cimport cython
+
+from .node cimport Node
+from .turns cimport Turns
+
+cdef class Queue:
+    cdef Turns _turns
+    cdef object _by_age
+    cdef long long _turns_since_oldest
+    cdef public long long count
+
+    cpdef add(self, Node node)
+    cpdef remove(self, Node node, bint served)
+    cpdef wake(self, Node node)
+    cpdef long long top_urgency(self)
+    @cython.locals(oldest=Node, node=Node)
+    cpdef Node best(self, double now)
+    cpdef _step_in(self, Node node, bint first)
+    cpdef _step_out(self, Node node, bint served)

@@ -1,0 +1,3 @@
+cdef class Spoils:
+    cdef object _spoils, _longest
+    cdef public long long count, prune_at

@@ -1,0 +1,31 @@
+cimport cython
+
+from .node cimport Node
+
+cdef class Level
+
+cdef class Stream:
+    cdef public object handle, index
+    cdef public Level level
+    cdef public long long load, tail, finished
+    cdef public double progress_at
+
+cdef class Level:
+    cdef public list streams, idle
+    cdef Py_ssize_t cursor
+
+    @cython.locals(stream=Stream)
+    cpdef Stream choose(self, double now)
+
+cdef class Streams:
+    cdef list _levels
+    cdef long long _lowest, _highest
+
+    cpdef Level level(self, long long priority)
+    @cython.locals(stream=Stream, ticket=cython.longlong)
+    cpdef Stream choose(self, Node node, double now)
+    cpdef occupy(self, Stream stream, long long ticket, double now)
+    cpdef vacate(self, Stream stream, long long ticket, double now)
+
+@cython.locals(other=Stream)
+cpdef waits(Node node, Stream stream)

@@ -1,0 +1,21 @@
+cimport cython
+
+from .composer cimport Composer
+from .engine cimport Engine
+from .op cimport Op
+
+cdef class Intake:
+    cdef public Engine engine
+    cdef public Composer composer
+    cdef public object lobby, thread
+    cdef object _new_waiter, _raise_if_cancelled
+    cdef double _last_yield
+
+    cpdef check_thread(self)
+    cpdef check_open(self)
+    @cython.locals(op=Op)
+    cpdef Op new_op(self, priority, tenant, queue_timeout, after, stream)
+    cpdef submit_nowait(self, Op op)
+    cpdef bint _enter(self, Op op)
+    cpdef _admit(self, Op op)
+    cpdef _admit_with_handle(self, Op op)

@@ -1,0 +1,19 @@
+from .._plan.node cimport Node
+from .waiters cimport Waiter
+
+cdef class Op(Node):
+    cdef public bint is_counted, is_orphan, settled
+    cdef public Waiter caller
+    cdef public double handed_at, settled_at
+    cdef public object name, request, commands, eager_commands, instead, producers, named_producer
+    cdef public object holds, escort, deadline, cancel_timer, waiters, handle, device_span
+
+    cpdef Node last_node(self)
+    cpdef staged_bytes(self)
+    cpdef bint is_abandoned(self)
+    cpdef wake_all(self)
+    cpdef let_go(self)
+
+cdef class HostStep(Node):
+    cdef public Op op
+    cdef public bint has_started

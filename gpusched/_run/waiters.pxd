@@ -1,0 +1,30 @@
+cimport cython
+
+cdef class Waiter:
+    cdef public bint is_done, is_cancelled
+
+    cpdef wake(self)
+
+cdef class AsyncioWaiter(Waiter)
+
+cdef class Resumer:
+    cdef public object loop
+    cdef public bint is_due
+    cdef object _woken
+
+    cpdef add(self, AsyncioWaiter waiter)
+    @cython.locals(waiter=AsyncioWaiter)
+    cpdef resume_all(self)
+
+cdef class AsyncioWaiter(Waiter):
+    cdef public bint _asyncio_future_blocking
+    cdef Resumer _resumer
+    cdef object _callback, _context, _message
+
+    cpdef wake(self)
+    cpdef resume(self)
+
+cdef class TrioWaiter(Waiter):
+    cdef object _lowlevel, _task
+
+    cpdef wake(self)
