@@ -10,12 +10,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from .._describe.errors import GpuSchedError
-from . import demo
+from . import check, demo, info
 from .outcome import Status, print_json, status_of
 
 __all__ = ["main"]
 
-COMMANDS = {"demo": demo}
+COMMANDS = {"demo": demo, "info": info, "check": check}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,7 +46,10 @@ def _parse(argv: Sequence[str]) -> Namespace:
                 name, help=command.SUMMARY, description=command.SUMMARY, allow_abbrev=False
             )
         )
-    return parser.parse_args(argv)
+
+    # argparse cannot tell positional arguments before "--" from those after it.
+    end = argv.index("--") if "--" in argv and argv[0] == "check" else len(argv)
+    return parser.parse_args(argv[:end], Namespace(passed_on=argv[end + 1 :]))
 
 
 def _run(options: Namespace) -> Status:
