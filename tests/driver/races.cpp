@@ -141,8 +141,8 @@ void run_a_mixed_load(Machine& machine, unsigned seed) {
 }
 
 void stop_at_any_moment(Machine& machine) {
-  auto spin = machine.plan("spin", {0}, 1);
   for (int i = 0; i < 100; ++i) {
+    auto spin = machine.plan("spin", {0}, 1);  // a plan, like its backend, belongs to one pump
     Loop loop{Pump::start(machine.options)};
     for (int job = 0; job < i % 5; ++job) loop.submit(launches(machine.streams[0], spin, 0));
     loop.pump->rest();

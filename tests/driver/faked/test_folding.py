@@ -70,6 +70,12 @@ def test_the_launches_of_one_job_fold_around_its_copies(bench, fake, folding):
     assert bool(fake["cuGraphLaunch"]) == folding
 
 
+def test_a_graph_can_go_back_to_arguments_that_it_had_before(bench):
+    values = [1, 1, 1, 1, 2, 1, 2, 2, 1]
+    bench.finish(*(bench.submit(bench.a, *[bench.note(value)] * 10) for value in values))
+    assert bench.log == [value for value in values for _ in range(10)]
+
+
 def test_a_wait_across_streams_holds_in_the_middle_of_a_burst(bench, fake, folding):
     with fake.holding(bench.b):
         with burst(bench):
