@@ -25,8 +25,7 @@ async def open_scheduler(anyio_backend, device):
     yield open_one
     for sched, backend in opened:
         backend.release()
-        with anyio.fail_after(10):
-            await sched.aclose()
+        await sched.aclose(grace=5)
         now = sched.statistics()
         assert (now.waiting, now.queued, now.in_flight) == (0, 0, 0)
 

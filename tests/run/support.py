@@ -145,6 +145,9 @@ class Call:
         finally:
             self._ended.set()
 
+    def ways_to_cancel(self):
+        return ["scope"] if self._task is None else ["scope", "task"]
+
     def cancel(self, how="scope"):
         if how == "task":
             self._task.cancel()

@@ -158,7 +158,7 @@ async def test_cancelled_in_flight_it_leaves_a_numpy_array_alone(sched, device, 
 async def test_cancelled_in_its_copy_back_it_writes_nothing_afterwards(sched, start, how):
     x = np.zeros(8 * LARGE, "uint32")
     call = await start(sched.launch(fill, write(x), 1, grid=x.size))
-    while not x[0]:  # noqa: ASYNC110  (a sleep could outlast the copy)
+    while not x[0]:  # a sleep could outlast the copy
         await anyio.lowlevel.checkpoint()
     call.cancel(how)
     await call.ended()

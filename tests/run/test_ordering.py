@@ -1,11 +1,12 @@
 """Results are those of running the launches one at a time, in admission order."""
 
 import anyio
+import numpy as np
 import pytest
 
 import gpusched
 from gpusched import accumulate, read, write
-from run.support import add, fill, host, look, mark, mix, plug, values
+from run.support import LARGE, add, fill, host, look, mark, mix, plug, values
 
 pytestmark = pytest.mark.anyio
 
@@ -141,12 +142,13 @@ async def test_after_a_finished_launch_waits_for_nothing(sched, device):
     assert device.marks == [1, 2]
 
 
-async def test_after_a_launch_comes_after_what_it_leaves_on_the_device(sched, device):
-    x = host(1)
-    device.hold()
-    first = await sched.submit(add, x, 1, grid=1)
-    await sched.submit(mark, 1, grid=1, after=first)
-    assert (await device.holding(4))[:1] == device.ready()
+async def test_after_and_drain_wait_for_a_copy_back(sched, device):
+    x, seen = np.zeros(LARGE, "uint32"), []
+    device.implement("mark", lambda work: seen.append(x[-1]))
+    await sched.launch(mark, 1, grid=1, after=await sched.submit(add, x, 1, grid=LARGE))
+    launch = await sched.submit(add, x, 1, grid=LARGE)
+    await sched.drain()
+    assert (seen, x[-1], launch.state) == ([1], 2, "done")
 
 
 async def test_touches_orders_memory_that_is_no_argument(sched, device):
