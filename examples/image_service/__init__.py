@@ -1,0 +1,1 @@
+"""A FastAPI service that finds the edges in an image. README.md says how to run it."""
