@@ -72,6 +72,11 @@ class Submission:
         return self.record.state == "done"
 
     @property
+    def spoils(self):
+        # A fault fails work in flight whether it has run or not, and nothing is admitted after it.
+        return self.handle and not self.is_done and not isinstance(self.record.error, DeviceFault)
+
+    @property
     def first_error(self):
         error = self.record.error
         return error.__cause__ if isinstance(error, DependencyFailed) else error
@@ -151,7 +156,7 @@ def _check_no_garbage_was_read(admitted, landings):
             if step.runs or each.is_done:
                 read = step.source.cells() + (step.target.cells() if step.mode == "mix" else [])
                 causes = [cause for cell in read for cause in spoils[cell]]
-                causes += [other.first_error for other in each.after if not other.is_done]
+                causes += [other.first_error for other in each.after if other.spoils]
                 for cause in causes:
                     assert heard_at[cause] < each.record.admitted_at, f"{step} ignored: {cause}"
                 # A batch's later step sees the write even if there is no copy-back.
@@ -159,7 +164,6 @@ def _check_no_garbage_was_read(admitted, landings):
                 if is_seen and step.mode in ("set", "copy"):
                     spoils.update({cell: [] for cell in step.target.cells()})
 
-        # A fault fails work in flight whether it has run or not, and nothing is admitted after it.
-        if each.handle and not each.is_done and not isinstance(each.record.error, DeviceFault):
+        if each.spoils:
             for cell in {cell for step in each.steps for cell in step.target.cells()}:
                 spoils[cell] = [each.first_error]
