@@ -1,0 +1,216 @@
+"""A launch's arguments on their way to another process, and what it wrote on the way back.
+
+The worker's scheduler judges the arguments. So they arrive with the same dtypes, strides, flags
+and overlaps that they had here, and are refused there in the same words.
+"""
+
+from __future__ import annotations
+
+import array
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import anyio.lowlevel
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from .. import ArgumentError, ValidationCode
+from .._describe.access import READ, Marked, Pointer
+from .._describe.parameters import Parameter
+from .._describe.reconcile import argument_label
+from .._guard.deferred import copy_value
+from .._guard.scalars import CTYPES_RECORDS, could_be_a_value, encode
+from .._guard.slots import takes_arrays
+from ._order import Span
+
+CHUNK_BYTES = 2 << 20
+"""The copy-back lets other tasks run after this many bytes."""
+
+_BUFFERS = (bytearray, memoryview, array.array, mmap.mmap)
+
+
+class View(NamedTuple):
+    """Where an array argument lies in a buffer."""
+
+    position: int  # among the arguments
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    writable: bool
+
+    def on(self, buffer: NDArray[np.uint8]) -> NDArray[Any]:
+        return np.ndarray(self.shape, self.dtype, buffer, self.offset, self.strides)
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """What travels. `values` has every argument, with None in place of each array in a buffer."""
+
+    values: list[object]
+    buffers: list[tuple[NDArray[np.uint8], list[View]]]
+    written: list[int]
+
+    def unpack(self) -> tuple[list[object], list[NDArray[Any]]]:
+        """The arguments to launch with, and the arrays to send back afterwards."""
+        args = list(self.values)
+        arrays: dict[int, NDArray[Any]] = {}
+        for buffer, views in self.buffers:
+            for view in views:
+                rebuilt = arrays[view.position] = view.on(buffer)
+                rebuilt.flags.writeable = view.writable
+                args[view.position] = _rewrapped(args[view.position], rebuilt)
+        return args, [_opaque(arrays[position]) for position in self.written]
+
+
+class Arguments:
+    """The caller's side. Making one copies the values, which is why it is done at the call."""
+
+    def __init__(self, kernel_name: str, args: Sequence[object]) -> None:
+        self._kernel_name = kernel_name
+        self._values: list[object] = []
+        self._arrays: dict[int, NDArray[Any]] = {}
+        self._written: list[int] = []
+
+        for position, arg in enumerate(args):
+            target = arg.target if isinstance(arg, Marked) else arg
+            found = _as_array(target, f"{kernel_name}: argument {position + 1}")
+            if found is None:
+                value = copy_value(target)
+            elif found.nbytes:
+                self._arrays[position] = found
+                value = found.copy() if could_be_a_value(found) else found
+            else:
+                value = found
+            self._values.append(_rewrapped(arg, value))
+
+    def match(self, parameters: Sequence[Parameter]) -> list[Span]:
+        """Tell pointers from values and reads from writes. Return the bytes that are used."""
+        if len(parameters) != len(self._values):
+            self._arrays.clear()  # the worker will refuse the call
+            return []
+
+        spans: list[Span] = []
+        written: dict[object, int] = {}
+        for position, parameter in enumerate(parameters):
+            value, ctype = self._values[position], parameter.type
+            if isinstance(value, CTYPES_RECORDS):  # their classes often cannot be pickled
+                what = f"{self._kernel_name}: {argument_label(position, parameter)}"
+                self._values[position] = encode(value, ctype, what)
+            if not takes_arrays(ctype):
+                self._arrays.pop(position, None)
+            if (found := self._arrays.get(position)) is None:
+                continue
+
+            self._values[position] = _rewrapped(value, None)
+            span = Span(*byte_bounds(found), _is_written(value, parameter))
+            spans.append(span)
+            if span.is_written:  # an array that is passed twice comes back once
+                written[span, found.shape, found.strides, found.itemsize] = position
+        self._written = list(written.values())
+        return spans
+
+    def pack(self) -> Packed:
+        buffers = [_buffer_of(group) for group in _overlapping(self._arrays)]
+        return Packed(self._values, buffers, self._written)
+
+    async def copy_back(self, results: Sequence[NDArray[Any]]) -> None:
+        """Write in the caller's own task, so that nothing is written once it is cancelled."""
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        since_yield = 0
+        for position, result in zip(self._written, results, strict=True):
+            for target, source in _chunks(_opaque(self._arrays[position]), result):
+                if since_yield >= CHUNK_BYTES:
+                    await anyio.lowlevel.checkpoint()
+                    await anyio.lowlevel.checkpoint_if_cancelled()  # by a task that ran meanwhile
+                    since_yield = 0
+                np.copyto(target, source)
+                since_yield += target.nbytes
+
+
+def _as_array(target: object, what: str) -> NDArray[Any] | None:
+    """A view of our own, since its owner may reshape the array while we wait."""
+    if isinstance(target, np.ndarray):
+        # Neither can be described as bytes. Sent whole, they are refused by the worker.
+        is_plain = not (target.dtype.hasobject or isinstance(target, np.ma.MaskedArray))
+        return np.asarray(target).view() if is_plain else None
+    if isinstance(target, _BUFFERS):
+        try:
+            return np.asarray(memoryview(target))
+        except (ValueError, NotImplementedError) as error:
+            raise ArgumentError(
+                f"{what} is a {type(target).__name__} that could not be read as an array "
+                f"({error}). Pass a NumPy array.",
+                code=ValidationCode.ARGUMENT_TYPE,
+            ) from error
+
+    # Some of these could be pickled, but then the kernel would write to a copy that is lost.
+    is_array = hasattr(target, "__dlpack__") or hasattr(target, "__cuda_array_interface__")
+    if is_array or isinstance(target, Pointer):
+        raise ArgumentError(
+            f"{what} is a {type(target).__name__}, but a pool takes only NumPy arrays and Python "
+            "buffers. Pass x.numpy() or np.asarray(x), or use device memory inside pool.run().",
+            code=ValidationCode.ARRAY_MEMORY,
+        )
+    return None
+
+
+def _rewrapped(like: object, target: object) -> object:
+    return Marked(target, like.access, like.strided) if isinstance(like, Marked) else target
+
+
+def _is_written(value: object, parameter: Parameter) -> bool:
+    if isinstance(value, Marked) and value.access:
+        return value.access != READ
+    pointee = parameter.type.pointee
+    return pointee is None or not pointee.const
+
+
+def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[dict[int, NDArray[Any]]]:
+    groups: list[dict[int, NDArray[Any]]] = []
+    group_end = 0
+    for position in sorted(arrays, key=lambda position: byte_bounds(arrays[position])):
+        start, end = byte_bounds(arrays[position])
+        if start >= group_end:
+            groups.append({})
+        groups[-1][position] = arrays[position]
+        group_end = max(group_end, end)
+    return groups
+
+
+def _buffer_of(group: dict[int, NDArray[Any]]) -> tuple[NDArray[np.uint8], list[View]]:
+    """Arrays that overlap share one buffer, so they alias there as they do here."""
+    starts, ends = zip(*map(byte_bounds, group.values()), strict=True)
+    start, end = min(starts), max(ends)
+    views = [
+        View(position, a.ctypes.data - start, a.shape, a.strides, a.dtype, a.flags.writeable)
+        for position, a in group.items()
+    ]
+    first, *others = group.values()
+    if not others and first.flags.c_contiguous:
+        return _opaque(first).reshape(-1).view(np.uint8), views
+
+    buffer = np.zeros(end - start, np.uint8)  # what lies in a view's gaps is not ours to send
+    for view in views:
+        np.copyto(_opaque(view.on(buffer)), _opaque(group[view.position]))
+    return buffer, views
+
+
+def _opaque(array: NDArray[Any]) -> NDArray[Any]:
+    """With elements that are only bytes, a copy converts nothing and keeps any padding."""
+    return array.view(f"V{array.itemsize}")
+
+
+def _chunks(
+    target: NDArray[Any], source: NDArray[Any]
+) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    if target.nbytes <= CHUNK_BYTES or target.size == 1:
+        yield target, source
+        return
+    axis = next(axis for axis, length in enumerate(target.shape) if length > 1)
+    halves = np.array_split(target, 2, axis), np.array_split(source, 2, axis)
+    for target_half, source_half in zip(*halves, strict=True):
+        yield from _chunks(target_half, source_half)
