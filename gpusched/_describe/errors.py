@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from numbers import Number
 from typing import Any
 
 
@@ -79,7 +80,7 @@ class ValidationError(GpuSchedError, ValueError):
     ) -> None:
         super().__init__(message)
         self.code = code
-        self.requested = requested
+        self.requested = _plain(requested)
         self.limit = limit
 
 
@@ -140,6 +141,13 @@ class DeviceStalled(GpuSchedError):
 
 class SchedulerClosed(GpuSchedError):
     """The scheduler is not open."""
+
+
+def _plain(value: object) -> object:
+    """Something that can be pickled, and that keeps none of the caller's objects alive."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return value if value is None or isinstance(value, Number | str) else type(value).__name__
 
 
 def renewed(error: GpuSchedError) -> GpuSchedError:

@@ -17,6 +17,7 @@ from .attributes import LaunchAttributes
 from .errors import UnsupportedFeature, ValidationCode, ValidationError
 from .image import JitOptions
 from .signature import parse_signature
+from .tokens import token_for
 
 Language = Literal["C++", "PTX", "cubin"]
 
@@ -97,6 +98,7 @@ class Module:
         # Only C++ depends on where it lies, through what it includes.
         place = path if language == "C++" else None
         self._key = _digest((language, self._options, jit, place), self._code)
+        self._token = token_for(self._key)
         return self
 
     def __eq__(self, other: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from .turns import Turns
 
@@ -69,8 +69,8 @@ class Door:
         if self.queued >= self.max_queued:
             return None
         saving_up = False
-        claim: Claim
-        for claim in self.waiting.heads():
+        heads: Iterator[Claim] = self.waiting.heads()
+        for claim in heads:
             if self.is_at_limit(claim.tenant):
                 continue
             if claim.nbytes and (saving_up or not self._has_memory(claim.nbytes)):

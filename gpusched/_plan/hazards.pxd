@@ -22,6 +22,7 @@ cdef class Hazards:
 
     @cython.locals(segment=Segment, span=tuple)
     cpdef add(self, Node node, spans)
+    cpdef _add_new_ranges(self, Node node, spans)
     @cython.locals(segment=Segment, merged=Segment)
     cpdef Segment _claim(self, start, end)
     cpdef Segment _insert(self, Segment segment)

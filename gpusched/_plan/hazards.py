@@ -24,7 +24,10 @@ SPARE_SEGMENTS: Final = 4096
 
 
 class Segment:
-    """`last` is the latest exclusive user. `sharers` came after it, and all have one `access`."""
+    """`last` is the latest exclusive user. `sharers` all have one `access`.
+
+    Sharers follow `last`, except those that a merge has brought together.
+    """
 
     __slots__ = ("access", "end", "last", "sharers", "start")
 
@@ -47,7 +50,7 @@ class Segment:
             self._take(node)  # it both reads and accumulates
         else:
             if self.sharers and access != self.access:
-                self.last = join(list(self.sharers))
+                self.last = join([*self.sharers, *([self.last] if self.last else [])])
                 self.sharers = set()
             if self.last is not None:
                 node.follow(self.last)
@@ -55,7 +58,7 @@ class Segment:
             self.share(node)
 
     def _take(self, node: Node) -> None:
-        if self.sharers:  # each of them follows `last`
+        if self.sharers:
             for sharer in self.sharers:
                 node.follow(sharer)
             self.sharers = set()

@@ -61,7 +61,7 @@ class Planner:
             return None
         if window.used >= window.largest and not window.has_room(self.queue.top_urgency()):
             return None
-        node = self.queue.best(now)
+        node = self.queue.best(now, window)
         if node is None or not (window.has_room(node.urgency) or self._finds_idle_stream(node)):
             return None
         # A refusal may have doomed it since it became ready.
@@ -101,10 +101,10 @@ class Planner:
 
     def blame(self, node: Node) -> Failure | None:
         """The failure that `node` depends on. Its predecessors must have been released."""
-        predecessor: Node
         for predecessor in node.after:
-            if predecessor.failure is not None and predecessor.failure.stops(node):
-                return predecessor.failure
+            failure: Failure | None = predecessor.failure
+            if failure is not None and failure.stops(node):
+                return failure
         return self.spoils.find(node) if self.spoils.count else None
 
     def _is_doomed(self, node: Node) -> bool:
@@ -134,10 +134,11 @@ class Planner:
             self._release(node)
         self._count_down(node)
 
-    def _release(self, first: Node) -> None:
-        stack = [first]
-        while stack:
-            node = stack.pop()
+    # These two cascade with a stack of their own, since a chain can be of any length.
+
+    def _release(self, node: Node) -> None:
+        stack: list[Node] = []
+        while True:
             node.released = True
             node.blockers = None
             if node.failure is not None:
@@ -155,14 +156,16 @@ class Planner:
                 elif successor.kind == DEVICE:
                     self.queue.wake(successor)
                     self._is_doomed(successor)
-
-    def _count_down(self, first: Node) -> None:
-        first.unfinished -= 1
-        if first.unfinished:
-            return
-        stack = [first]
-        while stack:
+            if not stack:
+                return
             node = stack.pop()
+
+    def _count_down(self, node: Node) -> None:
+        node.unfinished -= 1
+        if node.unfinished:
+            return
+        stack: list[Node] = []
+        while True:
             node.finished = True
             self.finished.append(node)
             for group in node.groups or ():
@@ -175,3 +178,6 @@ class Planner:
                     self.runnable.append(successor)
             node.groups = node.successors = node.frontier = node.healed = None
             node.spans = node.after = ()
+            if not stack:
+                return
+            node = stack.pop()

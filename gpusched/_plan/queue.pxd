@@ -2,6 +2,7 @@ cimport cython
 
 from .node cimport Node
 from .turns cimport Turns
+from .window cimport Window
 
 cdef class Queue:
     cdef Turns _turns
@@ -14,6 +15,8 @@ cdef class Queue:
     cpdef wake(self, Node node)
     cpdef long long top_urgency(self)
     @cython.locals(oldest=Node, node=Node)
-    cpdef Node best(self, double now)
+    cpdef Node best(self, double now, Window window)
+    @cython.locals(ancestor=Node)
+    cpdef _lend_urgency(self, Node node)
     cpdef _step_in(self, Node node, bint first)
     cpdef _step_out(self, Node node, bint served)

@@ -7,6 +7,7 @@ from typing import Final
 
 from .node import DEVICE, Node
 from .turns import Turns
+from .window import Window
 
 OLD_AFTER: Final = 1.0
 """Work that has been queued for this many seconds gets one turn in `OLD_SHARE`."""
@@ -46,11 +47,12 @@ class Queue:
     def top_urgency(self) -> int:
         return self._turns.top
 
-    def best(self, now: float) -> Node | None:
+    def best(self, now: float, window: Window) -> Node | None:
         """The node to hand over next, of those that can be."""
         if self._turns_since_oldest >= OLD_SHARE - 1 and self.count:
             oldest = next(iter(self._by_age))
-            if not oldest.unreleased and now - oldest.queued_at >= OLD_AFTER:
+            is_due = not oldest.unreleased and now - oldest.queued_at >= OLD_AFTER
+            if is_due and window.has_room(oldest.urgency):
                 return oldest
 
         while self._turns.count:

@@ -1,3 +1,3 @@
 cdef class Spoils:
-    cdef object _spoils, _longest
+    cdef object _by_size
     cdef public long long count, prune_at

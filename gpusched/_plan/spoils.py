@@ -63,8 +63,8 @@ class Spoil(NamedTuple):
 
 class Spoils:
     def __init__(self) -> None:
-        self._spoils: SortedKeyList[Spoil, int] = SortedKeyList(key=lambda spoil: spoil.start)
-        self._longest = 0
+        # By the bit length of their size, which bounds how far back a search must start.
+        self._by_size: dict[int, SortedKeyList[Spoil, int]] = {}
         self.count = 0
         self.prune_at = SPARE_SPOILS
 
@@ -104,10 +104,9 @@ class Spoils:
 
     def prune(self, oldest_serial: int) -> None:
         """Forget what can stop neither unfinished work, from `oldest_serial` on, nor new work."""
-        for spoil in list(self._spoils):
+        for spoil in [spoil for spoils in self._by_size.values() for spoil in spoils]:
             if spoil.failure.told_at < oldest_serial or spoil.allocation() is None:
                 self._remove(spoil)
-        self._longest = max((spoil.end - spoil.start for spoil in self._spoils), default=0)
         self.prune_at = 2 * self.count + SPARE_SPOILS
 
     def _cut(self, spoils: Sequence[Spoil], start: int, end: int) -> None:
@@ -121,15 +120,18 @@ class Spoils:
     def _overlapping(self, start: int, end: int, node: Node) -> Sequence[Spoil]:
         return [
             spoil
-            for spoil in self._spoils.irange_key(start - self._longest, end - 1)
+            for bits, spoils in self._by_size.items()
+            for spoil in spoils.irange_key(start - (1 << bits), end - 1)
             if spoil.end > start and spoil.serial < node.serial and spoil.allocation() is not None
         ]
 
     def _add(self, spoil: Spoil) -> None:
-        self._spoils.add(spoil)
-        self._longest = max(self._longest, spoil.end - spoil.start)
+        bits = (spoil.end - spoil.start).bit_length()
+        if bits not in self._by_size:
+            self._by_size[bits] = SortedKeyList(key=lambda spoil: spoil.start)
+        self._by_size[bits].add(spoil)
         self.count += 1
 
     def _remove(self, spoil: Spoil) -> None:
-        self._spoils.remove(spoil)
+        self._by_size[(spoil.end - spoil.start).bit_length()].remove(spoil)
         self.count -= 1

@@ -33,7 +33,8 @@ class LaunchCall:
 
     def has_more_than_a_kernel(self) -> bool:
         options = (self.grid, self.block, self.total, self.shared, self.attrs)
-        return bool(self.args) or len(self.touches) > 0 or any(o is not None for o in options)
+        touches_nothing = isinstance(self.touches, tuple | list) and not self.touches
+        return bool(self.args) or not touches_nothing or any(o is not None for o in options)
 
     def arrays(self) -> Sequence[object]:
         return (*self.args, *self.touches)

@@ -77,7 +77,7 @@ class Composer:
 
         op.name = batch._name
         recipe: Recipe | None = batch._recipe
-        if recipe is None or recipe.place is not self._place:
+        if recipe is None or recipe.place is not self._place or not recipe.is_still_writable():
             recipe = self._recipe(batch._calls)
             recipe.changeable = changeable_arrays(batch._calls)
             batch._recipe = recipe

@@ -76,7 +76,7 @@ class Engine:
             self.advance(now)
         else:
             self._hand_over(op, now)
-            if self.door.waiting.count:
+            if self.door.waiting.count or self._is_observed:
                 self.advance(now)
 
         if op.deadline is not None and not op.ticket and not op.settled:
@@ -166,6 +166,8 @@ class Engine:
         if planner.spoils.count >= planner.spoils.prune_at:
             oldest = next(iter(self.live)).serial if self.live else planner.serial + 2
             planner.spoils.prune(oldest - 1)  # its snapshot may come just before it
+        if self._is_observed:
+            self.reporter.deliver()
 
     def _hand_over_next(self, now: float) -> bool:
         op: Any = self.planner.next(now)

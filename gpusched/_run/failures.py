@@ -136,6 +136,7 @@ class Failures:
             if not op.ticket and op.escort is None:
                 op.let_go()
                 op.spans = ()
+        engine.reporter.deliver()
 
     def let_go(self) -> None:
         """After `halt`, once the device is known to have stopped."""

@@ -7,8 +7,9 @@ from .op cimport Op
 cdef class Intake:
     cdef public Engine engine
     cdef public Composer composer
-    cdef public object lobby, thread
-    cdef object _new_waiter, _raise_if_cancelled
+    cdef public object lobby
+    cdef public bint is_forked
+    cdef object _running_loop, _own_loop, _new_waiter, _raise_if_cancelled
     cdef double _last_yield
 
     cpdef check_thread(self)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable
-from threading import get_ident
 from time import perf_counter
 from typing import Any
 
@@ -29,19 +28,21 @@ class Intake:
     def __init__(self, engine: Engine, composer: Composer, lobby: Lobby) -> None:
         self.engine = engine
         self.composer = composer
-        self.thread: int | None = get_ident()
+        self.is_forked = False
+        self._running_loop = engine.loop.running
+        self._own_loop = self._running_loop()
         self.lobby = lobby
         self._new_waiter = engine.loop.new_waiter
         self._raise_if_cancelled = engine.loop.raise_if_cancelled
         self._last_yield = 0.0
 
     def check_thread(self) -> None:
-        if get_ident() != self.thread:
+        if self.is_forked or self._running_loop() is not self._own_loop:
             raise GpuSchedError(
                 "This scheduler was opened before a fork. Open a new one in each process."
-                if self.thread is None
-                else "A scheduler may be used only on its event loop's thread. From another, go "
-                "through anyio.from_thread.run() or asyncio.run_coroutine_threadsafe()."
+                if self.is_forked
+                else "A scheduler may be used only from the event loop that opened it. From another thread, "
+                "go through anyio.from_thread.run() or asyncio.run_coroutine_threadsafe()."
             )
 
     def check_open(self) -> None:

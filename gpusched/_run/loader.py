@@ -12,6 +12,7 @@ from .._describe.errors import CompileError, GpuSchedError
 from .._describe.info import KernelInfo
 from .._describe.kernel import Kernel, Module
 from .._describe.reconcile import reconcile
+from .._describe.tokens import is_held
 from .._guard.views import Place
 from ..backend import Capability
 from .plugins import Chosen
@@ -44,7 +45,6 @@ class LoadedModule:
         self.lock = threading.Lock()
         self.images: list[LoadedImage] = []  # more than one only for late template instances
         self.kernel_keys: list[str] = []
-        self.descriptions: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
         self.loads_in_progress = 0
 
 
@@ -112,14 +112,13 @@ class Loader:
         if module is None:
             self._evict()
             module = self._modules[description._key] = LoadedModule()
-        module.descriptions[id(description)] = description
         return module
 
     def _evict(self) -> None:
         unused = [
             key
             for key, module in self._modules.items()
-            if not module.descriptions and not module.loads_in_progress
+            if not is_held(key) and not module.loads_in_progress
         ]
         for key in unused[:-MAX_UNUSED_MODULES]:
             for kernel_key in self._modules.pop(key).kernel_keys:

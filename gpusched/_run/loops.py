@@ -24,6 +24,8 @@ Routine = Callable[[], Coroutine[Any, Any, None]]
 
 class Loop(ABC):
     new_waiter: Callable[[], Waiter]
+    running: Callable[[], object]
+    """Something that stands for the loop running on this thread, or None."""
 
     def __init__(self) -> None:
         # Looked up once, since anyio's own function finds the running library on every call.
@@ -62,6 +64,7 @@ class AsyncioLoop(Loop):
         self._tasks: set[asyncio.Task[None]] = set()
         self._resumer = Resumer(self._loop)
         self.new_waiter = self._resumer.new_waiter
+        self.running = asyncio._get_running_loop  # exported, and `None` rather than an error
 
     def spawn(self, routine: Routine) -> None:
         task = self._loop.create_task(routine(), name="gpusched", context=contextvars.Context())
@@ -112,6 +115,13 @@ class TrioLoop(Loop):
         self._trio = trio
         self._token = trio.lowlevel.current_trio_token()
         self.new_waiter = lambda: TrioWaiter(trio.lowlevel)
+        self.running = self._running_token
+
+    def _running_token(self) -> object:
+        try:
+            return self._trio.lowlevel.current_trio_token()
+        except RuntimeError:
+            return None
 
     def spawn(self, routine: Routine) -> None:
         self._trio.lowlevel.spawn_system_task(routine, name="gpusched")

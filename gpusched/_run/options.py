@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Real
@@ -21,6 +20,7 @@ MOST_QUEUED = 10_000_000
 MOST_IN_FLIGHT = 400  # with the room kept for urgent work, below the 1,022 that block a stream
 MOST_STREAMS = 32
 HIGHEST_PRIORITY = 2**63 - 1
+FOR_EVER = 1 << 30  # seconds, for a timer that cannot take infinity
 MOST_BYTES = 2**62
 
 
@@ -74,14 +74,14 @@ def priority(value: object) -> int:
     return integer(value, "priority", -HIGHEST_PRIORITY, HIGHEST_PRIORITY)
 
 
-def seconds(value: object, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+def seconds(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not value >= 0:
         raise ValidationError(
             f"{name} is {value!r}, but must be a number of seconds, 0 or more, or None.",
             requested=value,
             limit=0,
         )
-    return min(float(value), math.ldexp(1, 30))  # for ever, to a timer that cannot take infinity
+    return float(FOR_EVER if value > FOR_EVER else value)
 
 
 def plugins(value: object) -> tuple[object, ...]:

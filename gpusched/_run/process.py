@@ -57,7 +57,7 @@ def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()
     for session in _sessions:
-        session.intake.thread = None
+        session.intake.is_forked = True
         leak(session)  # its memory and threads are the parent's
     _sessions.clear()
 

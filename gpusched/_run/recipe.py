@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._describe.access import READ, READWRITE, WRITE
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.events import LaunchEvent
@@ -150,6 +152,10 @@ class Recipe:
         if not self.regions and not self.events:
             self.fixed = self.commands(None, ())
         return self
+
+    def is_still_writable(self) -> bool:
+        owners = (view.owner for region in self.regions for view in region.targets())
+        return all(owner.flags.writeable for owner in owners if isinstance(owner, np.ndarray))
 
     def emptied(self) -> Recipe:
         return Recipe(self.place, self._device)

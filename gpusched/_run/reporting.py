@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -46,13 +46,15 @@ class Reporter:
         self._observers = list(observers)
         self.is_observed = bool(observers)
         self.timing = timing
+        self._news: deque[tuple[str, LaunchRecord]] = deque()
+        self._is_delivering = False
         self.counts: Counter[str] = Counter()
 
     def handed_over(self, op: Op, flights: Mapping[int, Op]) -> None:
         if op.is_counted:
             tickets = (op.frontier or {}).values()
             follows = tuple(flights[ticket].serial for ticket in tickets if ticket in flights)
-            self.tell("handed_over", _record(op, follows))
+            self._news.append(("handed_over", _record(op, follows)))
 
     def settled(self, op: Op) -> None:
         if op.failure is not None:
@@ -60,7 +62,7 @@ class Reporter:
             self.counts["timed_out" if timed_out else op.state()] += 1
             _log_unless_awaited(op, op.failure)
         if self.is_observed:
-            self.tell("finished", _record(op, ()))
+            self._news.append(("finished", _record(op, ())))
 
     def statistics(self, session: Session) -> Statistics:
         engine, device, pinned = session.engine, session.memory.device, session.memory.pinned
@@ -82,6 +84,17 @@ class Reporter:
             spare_pinned_bytes=pinned.spare,
             pump=engine.pump.name,
         )
+
+    def deliver(self) -> None:
+        """Called when the engine is between steps, since an observer may submit or cancel."""
+        if self._is_delivering:
+            return
+        self._is_delivering = True
+        try:
+            while self._news:
+                self.tell(*self._news.popleft())
+        finally:
+            self._is_delivering = False
 
     def tell(self, method: str, *news: LaunchRecord) -> None:
         for observer in tuple(self._observers):

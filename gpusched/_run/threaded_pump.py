@@ -25,7 +25,7 @@ class Job(NamedTuple):
     target: int  # our stream, a framework's stream, or an event
     commands: Sequence[Command] = ()
     waits: Sequence[int] = ()
-    producers: Sequence[tuple[int, object]] = ()
+    producers: Sequence[int] = ()
 
 
 class Flight(NamedTuple):
@@ -76,7 +76,8 @@ class ThreadedPump:
         waits: Sequence[int],
         producers: Sequence[tuple[int, object]],
     ) -> int:
-        return self._post(Job(self._run, self._last_ticket + 1, stream, commands, waits, producers))
+        handles = [handle for handle, _ in producers]
+        return self._post(Job(self._run, self._last_ticket + 1, stream, commands, waits, handles))
 
     def signal(self, stream: int, waits: Sequence[int]) -> int:
         return self._post(Job(self._signal, self._last_ticket + 1, stream, (), waits))
@@ -147,6 +148,8 @@ class ThreadedPump:
                 return
             issued = 0
             while self._jobs and self._failure is None and issued < ISSUES_PER_SWEEP:
+                if self._stopping:
+                    return
                 job = self._jobs.popleft()
                 job.issue(job)
                 issued += 1
@@ -166,7 +169,7 @@ class ThreadedPump:
         self._wait_for_jobs(job)  # even a refused job keeps its place, so this may not fail
         try:
             if job.ticket not in self._skip:
-                for producer, _ in job.producers:
+                for producer in job.producers:
                     self._wait_for_producer(job, producer)
                 start_event = self._record(job.target) if self._timing else None
                 for command in job.commands:

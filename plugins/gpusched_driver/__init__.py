@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Literal
 
 from gpusched import BackendUnavailable
@@ -20,12 +21,23 @@ def create_backend(
     short launches as CUDA graphs.
     """
     try:
-        ctypes.CDLL("libcuda.so.1")
+        library = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
+        if not str(error).startswith("libcuda.so.1: cannot open") and sys.platform == "linux":
+            raise BackendUnavailable(
+                f"the NVIDIA driver is installed but did not load: {error}. Install it again."
+            ) from error
         raise NoDriver(
             "there is no NVIDIA driver (libcuda.so.1 did not load). Install one from "
             "nvidia.com/drivers or, in a container, run with `--gpus all`."
         ) from error
+    if not hasattr(library, "cuGetProcAddress_v2"):  # cuda-bindings cannot even load it
+        library.cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
+        major, minor = divmod(version.value // 10, 100)
+        raise BackendUnavailable(
+            f"the NVIDIA driver supports CUDA {major}.{minor}, and gpusched needs 12.0. "
+            "Upgrade the driver."
+        )
     try:
         import cuda.bindings.driver  # noqa: F401
     except ImportError as error:

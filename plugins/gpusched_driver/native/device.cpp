@@ -44,7 +44,10 @@ void Device::accept(std::vector<Job>& jobs) {
 
 void Device::resume(const std::vector<Ticket>& skip) {
   for (auto& job : backlog_)
-    if (std::binary_search(skip.begin(), skip.end(), job.ticket)) job.commands.clear();
+    if (std::binary_search(skip.begin(), skip.end(), job.ticket)) {
+      job.commands.clear();
+      job.producers.clear();
+    }
   if (!failure.fatal) failure = {};
 }
 

@@ -93,7 +93,7 @@ bool Pump::rest() {
 
 void Pump::stop(Duration patience) {
   std::unique_lock lock(mutex_);
-  if (std::exchange(stopping_, true)) return;
+  if (stopping_.exchange(true)) return;
   close(wakeup_);
   has_mail_ = true;
   changed_.notify_all();
@@ -114,7 +114,8 @@ void Pump::serve() {
   for (;;) {
     if (has_mail_ && !receive(device)) return;
     bool has_news = device.can_issue();
-    for (int i = 0; i < kIssuesPerSweep && device.can_issue(); ++i) device.issue_next();
+    for (int i = 0; i < kIssuesPerSweep && device.can_issue() && !stopping_; ++i)
+      device.issue_next();
     device.sweep();
     has_news |= !device.finished.empty();
     report(device);

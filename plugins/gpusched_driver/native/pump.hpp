@@ -45,7 +45,7 @@ class Pump {
   std::optional<std::vector<Ticket>> resumption_;
   std::vector<Finished> outbox_;
   Failure failure_;
-  bool stopping_ = false;
+  std::atomic<bool> stopping_{false};
   bool stopped_ = false;
 
   // Each side spins on these rather than on the mutex.
