@@ -4,7 +4,8 @@ import pytest
 
 from plan.pure import ROOT
 
-ALLOWED = {"__future__", "collections", "itertools", "sortedcontainers", "sys", "typing"}
+CONTAINERS = {"bisect", "collections", "heapq", "sortedcontainers"}
+ALLOWED = CONTAINERS | {"__future__", "functools", "itertools", "math", "operator", "sys", "typing"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("_plan/*.py")), ids=lambda path: path.name)

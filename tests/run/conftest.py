@@ -56,6 +56,14 @@ async def start(anyio_backend):
 
 
 @pytest.fixture(params=["scope", "task"])
-def how(request, anyio_backend_name):
-    """The two ways to cancel. Trio has one, so it takes that twice."""
-    return "scope" if anyio_backend_name == "trio" else request.param
+def how(request):
+    """The two ways to cancel: anyio's, and `asyncio.Task.cancel()`."""
+    return request.param
+
+
+def pytest_collection_modifyitems(items):
+    def is_impossible(item):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return params.get("how") == "task" and params.get("anyio_backend") == "trio"
+
+    items[:] = [item for item in items if not is_impossible(item)]

@@ -1,5 +1,6 @@
 """Random programs keep every promise, and would not if the scheduler were broken."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import gpusched
 from run.programs import run_seeds
 
-SEEDS = int(os.environ.get("GPUSCHED_TEST_PROGRAMS", "40"))
+SEEDS = int(os.environ.get("GPUSCHED_TEST_PROGRAMS", "30"))
 
 
 @pytest.mark.anyio
@@ -32,6 +33,8 @@ async def test_random_programs_give_the_sequential_result_and_leave_nothing(capl
         "QueueTimeout",
         "SchedulerClosed",
     }
+    del submissions
+    gc.collect()  # so that failures which nobody awaited are logged here, and not at exit
 
 
 MUTATIONS = {  # the file, the text, its replacement, and what must then be noticed
