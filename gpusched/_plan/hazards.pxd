@@ -25,4 +25,6 @@ cdef class Hazards:
     cpdef _add_new_ranges(self, Node node, spans)
     @cython.locals(segment=Segment, merged=Segment)
     cpdef Segment _claim(self, start, end)
+    @cython.locals(segment=Segment)
+    cpdef list _overlapping(self, start, end)
     cpdef Segment _insert(self, Segment segment)

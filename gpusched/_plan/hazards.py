@@ -8,7 +8,7 @@ loses one.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from sortedcontainers import SortedList
@@ -112,9 +112,12 @@ class Hazards:
 
     def _claim(self, start: int, end: int) -> Segment:
         """Make this range one segment."""
-        covered = list(self._overlapping(start, end))
-        if len(covered) == 1 and (covered[0].start, covered[0].end) == (start, end):
-            return covered[0]
+        segment = self._segments.get(start)
+        if segment is not None and segment.end == end:
+            return segment
+        covered = self._overlapping(start, end)
+        if not covered:
+            return self._insert(Segment(start, end))
         for segment in covered:
             self._remove(segment)
 
@@ -140,12 +143,14 @@ class Hazards:
         merged.share(join(sharers[access]))
         return merged
 
-    def _overlapping(self, start: int, end: int) -> Iterator[Segment]:
+    def _overlapping(self, start: int, end: int) -> list[Segment]:
+        segments = []
         for candidate in self._starts.irange(maximum=end - 1, reverse=True):
             segment = self._segments[candidate]
             if segment.end <= start:
-                return
-            yield segment
+                break
+            segments.append(segment)
+        return segments
 
     def _insert(self, segment: Segment) -> Segment:
         self._segments[segment.start] = segment

@@ -41,8 +41,9 @@ class Intake:
             raise GpuSchedError(
                 "This scheduler was opened before a fork. Open a new one in each process."
                 if self.is_forked
-                else "A scheduler may be used only from the event loop that opened it. From another thread, "
-                "go through anyio.from_thread.run() or asyncio.run_coroutine_threadsafe()."
+                else "A scheduler may be used only from the event loop that opened it. From "
+                "another thread, go through anyio.from_thread.run() or "
+                "asyncio.run_coroutine_threadsafe()."
             )
 
     def check_open(self) -> None:

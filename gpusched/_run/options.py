@@ -75,7 +75,8 @@ def priority(value: object) -> int:
 
 
 def seconds(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not value >= 0:
+    is_number = issubclass(type(value), Real) and not isinstance(value, bool)
+    if not (is_number and value >= 0):
         raise ValidationError(
             f"{name} is {value!r}, but must be a number of seconds, 0 or more, or None.",
             requested=value,

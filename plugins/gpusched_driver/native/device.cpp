@@ -200,7 +200,7 @@ void Device::sweep() {
   Time now = Clock::now();
   for (auto& lane : lanes_) {
     while (!lane.flights.empty() && is_complete(lane.flights[0].event, lane.flights[0].tickets[0]))
-      land(lane, now);
+      land(lane, now = Clock::now());
     if (!lane.flights.empty()) lane.seen_running = now - lane.since;
   }
   for (std::size_t i = watches_.size(); i-- > 0;) {
