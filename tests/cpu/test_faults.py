@@ -159,6 +159,7 @@ async def test_closing_stops_an_endless_kernel(body, grid):
 def test_program_that_leaves_a_kernel_running_keeps_its_exit_code():
     program = """
 import ctypes, sys
+sys.path.insert(0, sys.argv[1])
 from cpu import direct
 from gpusched_cpu import CpuBackend
 backend = CpuBackend()
@@ -170,5 +171,5 @@ while not cell.value: pass
 sys.exit(7)
 """
     tests = Path(__file__).parents[1]
-    ended = subprocess.run([sys.executable, "-c", program], cwd=tests, capture_output=True)
+    ended = subprocess.run([sys.executable, "-c", program, tests], capture_output=True)
     assert (ended.returncode, ended.stderr) == (7, b"")
