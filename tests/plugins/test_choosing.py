@@ -163,7 +163,7 @@ async def test_a_plugin_chooses_among_those_that_meet_the_requirements():
     ]
 
 
-@pytest.mark.parametrize("answer", ["cpu", "nonesuch", ["cupy"], offer("cupy")], ids=str)
+@pytest.mark.parametrize("answer", ["cpu", "nonesuch", ["cupy"], offer("cupy")])
 async def test_a_choice_outside_the_offers_is_reported_and_ignored(answer, caplog):
     assert await chosen("gpu", machine(), Choosing(answer)) == "driver"
     assert "The plugin Choosing failed" in caplog.text
