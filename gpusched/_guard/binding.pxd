@@ -3,6 +3,8 @@ cimport cython
 from .bound cimport Bound
 from .slots cimport PointerSlot, ValueSlot
 
+cdef object Borrowed, Marked, READ, PER_THREAD_STREAM
+
 cdef class Binder:
     cdef public object rules
     cdef Py_ssize_t _count

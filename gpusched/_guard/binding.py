@@ -87,9 +87,11 @@ class Binder:
                 memory = arg.data
                 if not arg._c_contiguous or memory.device_id != self._device:
                     return None
-                address, nbytes, owner = memory.ptr, arg.nbytes, arg
+                start, nbytes, owner = memory.ptr, arg.nbytes, arg
+                dtype = arg.dtype
                 uses_cupy = True
             elif cls in self._torch_tensors:
+                dtype = arg.dtype
                 if (
                     arg.get_device() != self._device  # which is -1 on the host
                     or not arg.is_contiguous()
@@ -99,8 +101,8 @@ class Binder:
                     or arg.is_neg()
                 ):
                     return None
-                address, nbytes, storage = arg.data_ptr(), arg.nbytes, arg.untyped_storage()
-                if not address or address + nbytes > storage.data_ptr() + storage.nbytes():
+                start, nbytes, storage = arg.data_ptr(), arg.nbytes, arg.untyped_storage()
+                if not start or start + nbytes > storage.data_ptr() + storage.nbytes():
                     return None
                 owner = Borrowed(arg, storage)
                 uses_torch = True
@@ -110,7 +112,8 @@ class Binder:
                     return None
                 if not (view.contiguous and view.writable and view.producer is None):
                     return None
-                arg, address, nbytes, owner = view, view.address, view.nbytes, view.owner
+                arg, start, nbytes, owner = view, view.address, view.nbytes, view.owner
+                dtype = view.dtype
             elif arg is None:
                 values[slot.index] = 0
                 continue
@@ -119,13 +122,14 @@ class Binder:
             else:
                 return None
 
-            group = slot.groups.get(arg.dtype)
+            group = slot.groups.get(dtype)
             if group != 1 and (group is None or arg.shape[-1] % group):
                 return None
+            address = start  # the same number, in C when this is compiled
             if not nbytes or address % slot.alignment:
                 return None
-            values[slot.index] = address
-            spans.append((address, address + nbytes, access, owner))
+            values[slot.index] = start
+            spans.append((start, address + nbytes, access, owner))
 
         arguments = self._pack(*values)
         if self._has_extents and not self._extents_fit(values, spans):

@@ -10,6 +10,7 @@ cdef class Node:
     cdef public dict frontier
     cdef public Stream stream
 
+    cpdef begin(self, int kind, spans)
     cpdef follow(self, Node predecessor)
     cpdef wait_on_device_for(self, Node predecessor)
     cpdef _wait_for(self, Stream stream, long long ticket)

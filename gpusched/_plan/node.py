@@ -55,6 +55,10 @@ class Node:
     )
 
     def __init__(self, kind: int, spans: Sequence[Span] = ()) -> None:
+        self.begin(kind, spans)
+
+    def begin(self, kind: int, spans: Sequence[Span]) -> None:
+        """For subclasses: compiled, this is a C call where `__init__` is a Python one."""
         self.kind = kind
         self.spans = spans
         self.after: Sequence[Any] = ()  # nodes that the user named: their failure is its own

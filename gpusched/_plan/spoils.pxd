@@ -1,3 +1,4 @@
 cdef class Spoils:
     cdef object _by_size
-    cdef public long long count, prune_at
+    cdef public long long count
+    cdef long long _prune_at

@@ -18,7 +18,7 @@ from .._describe.errors import GpuSchedError
 if TYPE_CHECKING:
     from .node import Node
 
-SPARE_SPOILS = 64
+PRUNE_EVERY = 64  # admissions
 MOST_LAYERS = 8
 """Past this many failures on one range, the newest stands for them all."""
 
@@ -66,7 +66,7 @@ class Spoils:
         # By the bit length of their size, which bounds how far back a search must start.
         self._by_size: dict[int, SortedKeyList[Spoil, int]] = {}
         self.count = 0
-        self.prune_at = SPARE_SPOILS
+        self._prune_at = 0
 
     def mark(self, node: Node, failure: Failure) -> None:
         """Spoil what a dead node writes. Its spans' owners are weak references by now."""
@@ -102,12 +102,15 @@ class Spoils:
                     for spoil in covered
                 ]
 
-    def prune(self, oldest_serial: int) -> None:
+    def is_due_for_pruning(self, serial: int) -> bool:
+        return serial >= self._prune_at
+
+    def prune(self, oldest_serial: int, serial: int) -> None:
         """Forget what can stop neither unfinished work, from `oldest_serial` on, nor new work."""
         for spoil in [spoil for spoils in self._by_size.values() for spoil in spoils]:
             if spoil.failure.told_at < oldest_serial or spoil.allocation() is None:
                 self._remove(spoil)
-        self.prune_at = 2 * self.count + SPARE_SPOILS
+        self._prune_at = serial + self.count + PRUNE_EVERY  # so that its cost is amortised
 
     def _cut(self, spoils: Sequence[Spoil], start: int, end: int) -> None:
         for spoil in spoils:

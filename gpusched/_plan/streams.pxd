@@ -2,6 +2,9 @@ cimport cython
 
 from .node cimport Node
 
+cdef double STUCK_AFTER
+cdef long long STUCK_LOAD
+
 cdef class Level
 
 cdef class Stream:
@@ -12,9 +15,8 @@ cdef class Stream:
 
 cdef class Level:
     cdef public list streams, idle
-    cdef Py_ssize_t cursor
 
-    @cython.locals(stream=Stream)
+    @cython.locals(stream=Stream, best=Stream, load=cython.longlong, lightest=cython.longlong)
     cpdef Stream choose(self, double now)
 
 cdef class Streams:

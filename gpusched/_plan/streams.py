@@ -12,6 +12,7 @@ PRIORITIES: Final = (-1, 0, 1, 2, 3)
 
 STUCK_AFTER: Final = 0.001
 """A busy stream that finishes nothing for this many seconds is running something long."""
+STUCK_LOAD: Final = 1_000_000
 
 
 def cuda_priority(priority: int) -> int:
@@ -35,26 +36,21 @@ class Stream:
 class Level:
     """The streams of one priority."""
 
-    __slots__ = ("cursor", "idle", "streams")
+    __slots__ = ("idle", "streams")
 
     def __init__(self, handles: Sequence[int], first_index: int) -> None:
         self.streams = [Stream(handle, i, self) for i, handle in enumerate(handles, first_index)]
         self.idle = self.streams[::-1]
-        self.cursor = 0
 
     def choose(self, now: float) -> Stream:
         if self.idle:
             return self.idle[-1]
-        for _ in self.streams:
-            self.cursor = (self.cursor + 1) % len(self.streams)
-            stream = self.streams[self.cursor]
-            if now - stream.progress_at < STUCK_AFTER:
-                return stream
-        return min(self.streams, key=_load)
-
-
-def _load(stream: Stream) -> int:
-    return stream.load
+        best, lightest = self.streams[0], -1
+        for stream in self.streams:
+            load = stream.load + (STUCK_LOAD if now - stream.progress_at > STUCK_AFTER else 0)
+            if load < lightest or lightest < 0:
+                best, lightest = stream, load
+        return best
 
 
 class Streams:

@@ -163,9 +163,9 @@ class Engine:
 
         while self.door.waiting.count and (claim := self.door.grant()) is not None:
             self.at_door[claim].wake()
-        if planner.spoils.count >= planner.spoils.prune_at:
+        if planner.spoils.count and planner.spoils.is_due_for_pruning(planner.serial):
             oldest = next(iter(self.live)).serial if self.live else planner.serial + 2
-            planner.spoils.prune(oldest - 1)  # its snapshot may come just before it
+            planner.spoils.prune(oldest - 1, planner.serial)  # its snapshot may come just before it
         if self._is_observed:
             self.reporter.deliver()
 

@@ -51,7 +51,7 @@ class Failures:
 
     def give_up(self, op: Op) -> None:
         """The caller of `launch` or `submit` was cancelled, and nobody else knows of the op."""
-        op.handle = None
+        op.was_submitted = op.has_handle = False
         op.is_orphan = True
         if op.escort is not None:
             op.escort.staging.forbid_writing()
@@ -150,7 +150,7 @@ class Failures:
 
 def _spoilable(node: Node, op: Op) -> list[Span]:
     """A failed op's spans, holding nothing. One that has no handle counts as never made."""
-    if op.handle is None:
+    if not op.was_submitted:
         return []
     return [
         (start, end, access, weakref.ref(allocation_of(owner)))

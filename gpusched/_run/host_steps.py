@@ -68,6 +68,6 @@ class HostSteps:
             escort.let_go()
         elif step is escort.before:
             op.commands, op.eager_commands = escort.commands
-            if op.handle is not None and op.caller is not None:
+            if op.was_submitted and op.caller is not None:
                 op.caller.wake()  # `submit` returns once the snapshot is taken
         self._planner.complete(step, perf_counter())

@@ -2,6 +2,7 @@ cimport cython
 
 from .composer cimport Composer
 from .engine cimport Engine
+from .launch cimport Launch
 from .op cimport Op
 
 cdef class Intake:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
@@ -143,10 +142,9 @@ class Intake:
             self.engine.admit(op, after)
 
     def _admit_with_handle(self, op: Op) -> Launch:
-        handle = Launch(op, self)
-        op.handle = weakref.ref(handle)
+        op.was_submitted = op.has_handle = True
         self._admit(op)
-        return handle
+        return Launch(op, self)
 
     async def outcome(self, op: Op) -> None:
         if op.settled:

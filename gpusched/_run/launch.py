@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .._describe.errors import LaunchCancelled
 from . import followers
 from .op import LaunchState, Op
+from .reporting import log_if_unheard
 
 if TYPE_CHECKING:
     from .intake import Intake
@@ -24,6 +25,13 @@ class Launch:
     def __init__(self, op: Op, intake: Intake) -> None:
         self._op = op
         self._intake = intake
+
+    def __del__(self) -> None:
+        op = self._op
+        if op.has_handle:
+            op.has_handle = False
+            if op.failure is not None:
+                log_if_unheard(op)
 
     @property
     def name(self) -> str:

@@ -1,12 +1,14 @@
 from .._plan.node cimport Node
 from .waiters cimport Waiter
 
+cdef int DEVICE
+
 cdef class Op(Node):
-    cdef public bint is_counted, is_orphan, settled
+    cdef public bint is_counted, is_orphan, settled, was_submitted, has_handle
     cdef public Waiter caller
     cdef public double handed_at, settled_at
     cdef public object name, request, commands, eager_commands, instead, producers, named_producer
-    cdef public object holds, escort, deadline, cancel_timer, waiters, handle, device_span
+    cdef public object holds, escort, deadline, cancel_timer, waiters, device_span
 
     cpdef Node last_node(self)
     cpdef staged_bytes(self)

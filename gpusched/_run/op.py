@@ -38,7 +38,7 @@ class Op(Node):
         "eager_commands",
         "escort",
         "handed_at",
-        "handle",
+        "has_handle",
         "holds",
         "instead",
         "is_counted",
@@ -50,10 +50,11 @@ class Op(Node):
         "settled",
         "settled_at",
         "waiters",
+        "was_submitted",
     )
 
     def __init__(self, name: str, priority: int, tenant: Hashable) -> None:
-        Node.__init__(self, DEVICE, ())
+        self.begin(DEVICE, ())
         self.name = name
         self.priority = priority
         self.tenant = tenant
@@ -73,7 +74,8 @@ class Op(Node):
         self.caller: Waiter | None = None  # the task inside `launch` or `submit`
         self.is_orphan = False  # that task has left, with no handle
         self.waiters: set[Waiter] | None = None
-        self.handle: Callable[[], object] | None = None  # weakly, the `Launch` that `submit` gave
+        self.was_submitted = False  # it has been given a handle, so its failure has consequences
+        self.has_handle = False  # and that handle still exists
 
         self.settled = False
         self.handed_at = 0.0
@@ -125,6 +127,6 @@ class HostStep(Node):
     __slots__ = ("has_started", "op")
 
     def __init__(self, op: Op) -> None:
-        Node.__init__(self, HOST, ())
+        self.begin(HOST, ())
         self.op = op
         self.has_started = False

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import logging
-import weakref
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._describe.errors import LaunchCancelled, QueueTimeout
-from .._plan.spoils import Failure
 from ..backend import LaunchRecord, Observer
 from .op import LaunchState, Op
 
@@ -60,7 +58,8 @@ class Reporter:
         if op.failure is not None:
             timed_out = isinstance(op.failure.error, QueueTimeout)
             self.counts["timed_out" if timed_out else op.state()] += 1
-            _log_unless_awaited(op, op.failure)
+            if not op.has_handle and (op.was_submitted or op.is_abandoned()):
+                log_if_unheard(op)
         if self.is_observed:
             self._news.append(("finished", _record(op, ())))
 
@@ -124,15 +123,9 @@ def _record(op: Op, follows: tuple[int, ...]) -> LaunchRecord:
     )
 
 
-def _log_unless_awaited(op: Op, failure: Failure) -> None:
-    if isinstance(failure.error, LaunchCancelled):  # whoever cancelled it knows
-        return
-    if op.handle is not None and (handle := op.handle()) is not None:
-        weakref.finalize(handle, _log_unless_told, failure)  # it may be awaited yet
-    elif op.handle is not None or op.is_abandoned():
-        _log_unless_told(failure)
-
-
-def _log_unless_told(failure: Failure) -> None:
-    if not failure.is_told:
+def log_if_unheard(op: Op) -> None:
+    """Nobody can await `op` any more."""
+    failure = op.failure
+    # Whoever cancelled it knows.
+    if failure and not failure.is_told and not isinstance(failure.error, LaunchCancelled):
         logger.error("Nobody awaited a launch that failed. %s", failure.error)

@@ -56,7 +56,7 @@ def test_pruning_keeps_only_what_can_still_stop_something():
     old.tell(planner.serial)
     unfinished = driver.admit()
     recent.tell(planner.serial)
-    planner.spoils.prune(unfinished.serial)
+    planner.spoils.prune(unfinished.serial, planner.serial)
     assert planner.spoils.count == 2
-    planner.spoils.prune(unfinished.serial + 1)
+    planner.spoils.prune(unfinished.serial + 1, planner.serial)
     assert planner.spoils.count == 1

@@ -231,6 +231,7 @@ void Device::land(Lane& lane, Time now) {
 
   spare_events_.push_back(flight.event);
   lane.flights.pop_front();
+  last_duration = now - lane.since;
   lane.since = now;
   lane.seen_running = 0ns;
 }

@@ -54,6 +54,7 @@ class Device {
 
   std::vector<Finished> finished;
   Failure failure;
+  Duration last_duration{0};  // of the flight that landed last
 
  private:
   void run(Job& job);

@@ -19,9 +19,11 @@ using Duration = Clock::duration;
 using Ticket = std::uint64_t;
 
 constexpr Duration kUnmeasured = -1ns;
+constexpr Duration kInstant = 15us;  // below this, the host cannot tell durations apart
+constexpr std::size_t kCacheLine = 64;
 
 // A kernel with its geometry and attributes, launched any number of times.
-struct Plan {
+struct alignas(kCacheLine) Plan {  // apart from its reference count, which both threads change
   static inline std::atomic<std::uint64_t> count{0};
 
   const std::uint64_t id = ++count;  // unlike an address, never reused
@@ -36,11 +38,12 @@ struct Plan {
   // A launch was seen still running at one age, and finished at another.
   void learn(Duration running_at, Duration finished_at) {
     Duration before = expected.load(std::memory_order_relaxed);
+    if (before == 0ns && running_at < kInstant) return;
     // Lean towards the earlier bound: waking too soon corrects itself, and waking late does not.
     Duration now = std::clamp(before - (before - running_at) / 16, running_at, finished_at);
     if (finished_at - running_at < finished_at / 8) now = running_at;
     steady_runs = std::chrono::abs(now - before) <= before / 8 ? std::min(steady_runs + 1, 100) : 0;
-    expected.store(now, std::memory_order_relaxed);
+    expected.store(now < kInstant ? 0ns : now, std::memory_order_relaxed);
   }
 };
 

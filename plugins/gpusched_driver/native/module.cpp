@@ -1,8 +1,9 @@
-// gpusched_driver._native: the pump, as Python sees it. Built on the stable ABI.
+// gpusched_driver._native: the pump, as Python sees it.
 #include <Python.h>
 #include <unistd.h>
 
 #include <stdexcept>
+#include <string_view>
 
 #include "pump.hpp"
 
@@ -45,27 +46,37 @@ std::uint64_t to_integer(PyObject* object) {
 
 Handle to_handle(PyObject* object) { return reinterpret_cast<Handle>(to_integer(object)); }
 
-std::string to_bytes(PyObject* object) {
+std::string_view to_bytes(PyObject* object) {
   char* data;
   Py_ssize_t size;
   if (PyBytes_AsStringAndSize(object, &data, &size) < 0) throw PythonError{};
   return {data, static_cast<std::size_t>(size)};
 }
 
-template <class T, class Convert>
-std::vector<T> to_vector(PyObject* sequence, Convert convert) {
-  Py_ssize_t size = PySequence_Size(sequence);
-  if (size < 0) throw PythonError{};
+// Calls `assign(items[i], sequence[i])`, reusing whatever `items` has already allocated.
+template <class T, class Assign>
+void fill(std::vector<T>& items, PyObject* sequence, Assign assign) {
+  Owned fast = own(PySequence_Fast(sequence, "expected a sequence"));
+  items.resize(PySequence_Fast_GET_SIZE(fast.get()));
+  for (std::size_t i = 0; i < items.size(); ++i)
+    assign(items[i], PySequence_Fast_GET_ITEM(fast.get(), i));
+}
+
+template <class T>
+void assign_integer(T& target, PyObject* object) {
+  target = to_integer(object);
+}
+
+template <class T>
+std::vector<T> to_integers(PyObject* sequence) {
   std::vector<T> items;
-  items.reserve(size);
-  for (Py_ssize_t i = 0; i < size; ++i)
-    items.push_back(convert(own(PySequence_GetItem(sequence, i)).get()));
+  fill(items, sequence, assign_integer<T>);
   return items;
 }
 
 PyObject* item(PyObject* tuple, Py_ssize_t index) { return checked(PyTuple_GetItem(tuple, index)); }
 
-Handle to_producer(PyObject* pair) { return to_handle(item(pair, 0)); }
+void assign_producer(Handle& stream, PyObject* pair) { stream = to_handle(item(pair, 0)); }
 
 // Plans
 
@@ -84,15 +95,14 @@ PyObject* make_plan(PyObject*, PyObject* args) {
                           block + 1, block + 2, &shared_bytes, &offsets, &attributes))
       throw PythonError{};
     plan->function = to_handle(function);
-    plan->offsets = to_vector<std::size_t>(offsets, to_integer);
+    plan->offsets = to_integers<std::size_t>(offsets);
     plan->attributes = to_bytes(attributes);
     return PyCapsule_New(new SharedPlan(plan), nullptr,
                          [](PyObject* capsule) { delete plan_in(capsule); });
   });
 }
 
-Command to_command(PyObject* tuple) {
-  Command command;
+void assign_command(Command& command, PyObject* tuple) {
   command.opcode = static_cast<Command::Opcode>(to_integer(item(tuple, 0)));
   if (command.opcode == Command::kLaunch) {
     command.plan = *plan_in(item(item(tuple, 1), 0));  // the backend's Plan starts with ours
@@ -102,7 +112,6 @@ Command to_command(PyObject* tuple) {
     if (command.opcode == Command::kCopy) command.source = to_integer(item(tuple, 2));
     command.nbytes = to_integer(item(tuple, PyTuple_Size(tuple) - 1));
   }
-  return command;
 }
 
 // The pump
@@ -111,6 +120,7 @@ struct State {
   std::shared_ptr<Pump> pump;
   std::vector<Finished> finished;
   std::unordered_map<Ticket, Finished> timed;
+  Job job;  // kept for its buffers
   pid_t process = getpid();
 };
 
@@ -128,7 +138,7 @@ PyObject* pump_new(PyTypeObject* type, PyObject* args, PyObject*) {
     int timing, folding;
     if (!PyArg_ParseTuple(args, "OOOpp", &find, &context, &sticky_codes, &timing, &folding))
       throw PythonError{};
-    Options options{{}, to_handle(context), to_vector<Result>(sticky_codes, to_integer),
+    Options options{{}, to_handle(context), to_integers<Result>(sticky_codes),
                     timing != 0, folding != 0};
     bool complete = options.cuda.load([&](const char* name) {
       return to_handle(own(PyObject_CallFunction(find, "s", name)).get());
@@ -136,7 +146,7 @@ PyObject* pump_new(PyTypeObject* type, PyObject* args, PyObject*) {
     if (!complete) throw std::runtime_error("the CUDA driver lacks an entry point of CUDA 12.0");
 
     Owned self = own(PyType_GenericAlloc(type, 0));
-    reinterpret_cast<PumpObject*>(self.get())->state = new State{Pump::start(options), {}, {}};
+    reinterpret_cast<PumpObject*>(self.get())->state = new State{Pump::start(options), {}, {}, {}};
     return self.release();
   });
 }
@@ -160,16 +170,19 @@ PyObject* enqueue(PyObject* self, Job job) {
 PyObject* pump_submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   if (count != 4) return PyErr_Format(PyExc_TypeError, "submit takes 4 arguments");
   return guarded([&] {
-    return enqueue(self, {Job::kRun, 0, to_handle(args[0]), to_vector<Command>(args[1], to_command),
-                          to_vector<Ticket>(args[2], to_integer),
-                          to_vector<Handle>(args[3], to_producer)});
+    Job& job = state_of(self).job;
+    job.target = to_handle(args[0]);
+    fill(job.commands, args[1], assign_command);
+    fill(job.waits, args[2], assign_integer<Ticket>);
+    fill(job.producers, args[3], assign_producer);
+    return PyLong_FromUnsignedLong(pump_of(self).submit(job));
   });
 }
 
 PyObject* pump_signal(PyObject* self, PyObject* args) {
   return guarded([&] {
     return enqueue(self, {Job::kSignal, 0, to_handle(item(args, 0)), {},
-                          to_vector<Ticket>(item(args, 1), to_integer), {}});
+                          to_integers<Ticket>(item(args, 1)), {}});
   });
 }
 
@@ -207,7 +220,7 @@ PyObject* pump_failure(PyObject* self, PyObject*) {
 
 PyObject* pump_resume(PyObject* self, PyObject* skip) {
   return guarded([&] {
-    pump_of(self).resume(to_vector<Ticket>(own(PySequence_List(skip)).get(), to_integer));
+    pump_of(self).resume(to_integers<Ticket>(skip));
     Py_RETURN_NONE;
   });
 }

@@ -10,7 +10,7 @@
 namespace gpusched {
 
 constexpr Duration kSpin = 50us;      // cheaper to spin through than to sleep through
-constexpr Duration kMaxLead = 120us;  // how early to wake, and how long to spin past the end
+constexpr Duration kMaxLead = 100us;  // how early to wake, and how long to spin past the end
 constexpr int kLeadShare = 16;        // ...but no more than this share of a launch
 constexpr Duration kMinNap = 20us;
 constexpr Duration kMaxNap = 1000us;

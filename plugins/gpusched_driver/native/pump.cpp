@@ -1,5 +1,6 @@
 #include "pump.hpp"
 
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -13,7 +14,15 @@ namespace gpusched {
 namespace {
 
 constexpr int kIssuesPerSweep = 8;
+constexpr int kLockAttempts = 200;
 constexpr Duration kWorthPollingFor = 200us;
+
+// Spinning on the very core that the other side needs would only delay it.
+void make_way(std::atomic<int>& own_cpu, const std::atomic<int>& other_cpu) {
+  int cpu = sched_getcpu();
+  if (cpu != own_cpu.load(std::memory_order_relaxed)) own_cpu = cpu;
+  if (cpu == other_cpu.load(std::memory_order_relaxed)) sched_yield();
+}
 
 }  // namespace
 
@@ -41,7 +50,7 @@ Pump::~Pump() {
 
 // The event loop's side
 
-Ticket Pump::submit(Job job) {
+Ticket Pump::submit(Job& job) {
   // Short work ends sooner than the loop could fall asleep and be woken.
   Duration expected{0};
   for (auto& command : job.commands)
@@ -49,8 +58,8 @@ Ticket Pump::submit(Job job) {
   if (expected < kWorthPollingFor) keep_loop_awake(Clock::now() + expected + kSpin);
 
   job.ticket = ++last_ticket_;
-  std::unique_lock lock(mutex_);
-  inbox_.push_back(std::move(job));
+  auto lock = lock_briefly();
+  inbox_.put(job);
   post(lock);
   return last_ticket_;
 }
@@ -59,7 +68,7 @@ void Pump::poll(std::vector<Finished>& into) {
   into.clear();
   if (!has_finished_) return;
   keep_loop_awake(Clock::now() + kLoopLinger);
-  std::lock_guard lock(mutex_);
+  auto lock = lock_briefly();
   into.swap(outbox_);
   has_finished_ = false;
 }
@@ -85,7 +94,10 @@ bool Pump::rest() {
     return has_finished_ || has_failed_ || Clock::now() < loop_awake_until_.load();
   };
   if (eventfd_t count; signalled_ && signalled_.exchange(false)) eventfd_read(wakeup_, &count);
-  if (has_reason_to_poll()) return false;
+  if (has_reason_to_poll()) {
+    make_way(loop_cpu_, thread_cpu_);
+    return false;
+  }
   // The thread sets a reason and then reads this flag. We do the opposite, so one sees the other.
   loop_asleep_ = true;
   return !has_reason_to_poll();
@@ -100,9 +112,16 @@ void Pump::stop(Duration patience) {
   changed_.wait_for(lock, patience, [&] { return stopped_; });
 }
 
+// The other side holds the mutex for far less time than it would take to sleep on it.
+std::unique_lock<std::mutex> Pump::lock_briefly() {
+  for (int i = 0; i < kLockAttempts; ++i)
+    if (std::unique_lock lock(mutex_, std::try_to_lock); lock) return lock;
+  return std::unique_lock(mutex_);
+}
+
 void Pump::post(std::unique_lock<std::mutex>& lock) {
   lock.unlock();
-  has_mail_ = true;
+  has_mail_.store(true, std::memory_order_release);
   changed_.notify_one();
 }
 
@@ -127,13 +146,14 @@ void Pump::serve() {
 bool Pump::receive(Device& device) {
   std::optional<std::vector<Ticket>> resumption;
   {
-    std::lock_guard lock(mutex_);
+    auto lock = lock_briefly();
     if (stopping_) return false;
     has_mail_ = false;
-    arrived_.swap(inbox_);
+    std::swap(arrived_, inbox_);
     resumption.swap(resumption_);
   }
-  device.accept(arrived_);
+  arrived_.empty_into(unpacked_);
+  device.accept(unpacked_);
   if (resumption) {
     device.resume(*resumption);
     reported_ = false;
@@ -145,7 +165,7 @@ void Pump::report(Device& device) {
   bool failed = device.failure.fatal ? !failure().fatal : device.failure && !reported_;
   if (device.finished.empty() && !failed) return;
   {
-    std::lock_guard lock(mutex_);
+    auto lock = lock_briefly();
     if (failed) {
       failure_ = device.failure;
       has_failed_ = reported_ = true;
@@ -172,7 +192,8 @@ void Pump::pause(const Device& device, Time last_news) {
       }
     }
   }
-  if (nap == 0ns || (!nap && now - last_news < kPumpLinger)) return;
+  bool lingers = !nap && device.last_duration < kMaxNap && now - last_news < kPumpLinger;
+  if (nap == 0ns || lingers) return make_way(thread_cpu_, loop_cpu_);
 
   std::unique_lock lock(mutex_);
   auto has_mail = [&] { return !inbox_.empty() || resumption_ || stopping_; };
@@ -184,7 +205,8 @@ void Pump::pause(const Device& device, Time last_news) {
 
 // A lost race between the two sides costs a wake-up, never a completion.
 void Pump::keep_loop_awake(Time until) {
-  if (until > loop_awake_until_.load()) loop_awake_until_ = until;
+  if (until > loop_awake_until_.load(std::memory_order_relaxed))
+    loop_awake_until_.store(until, std::memory_order_relaxed);
 }
 
 void Pump::wake_loop() {

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "device.hpp"
+#include "mailbag.hpp"
 
 namespace gpusched {
 
@@ -19,7 +20,8 @@ class Pump {
   explicit Pump(Options options);
   ~Pump();
 
-  Ticket submit(Job job);
+  Ticket submit(Job& job);
+  Ticket submit(Job&& job) { return submit(job); }
   void poll(std::vector<Finished>& into);
   Failure failure();
   void resume(std::vector<Ticket> skip);
@@ -34,31 +36,38 @@ class Pump {
   void pause(const Device& device, Time last_news);
   void keep_loop_awake(Time until);
   void wake_loop();
+  std::unique_lock<std::mutex> lock_briefly();
   void post(std::unique_lock<std::mutex>& lock);
 
   const Options options_;
   const int wakeup_;
 
-  std::mutex mutex_;
+  alignas(kCacheLine) std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Job> inbox_;
+  Mailbag inbox_;
   std::optional<std::vector<Ticket>> resumption_;
   std::vector<Finished> outbox_;
   Failure failure_;
-  std::atomic<bool> stopping_{false};
   bool stopped_ = false;
 
   // Each side spins on these rather than on the mutex.
-  std::atomic<bool> has_mail_{false};
-  std::atomic<bool> has_finished_{false};
+  alignas(kCacheLine) std::atomic<bool> has_mail_{false};
+  alignas(kCacheLine) std::atomic<bool> has_finished_{false};
   std::atomic<bool> has_failed_{false};
-  std::atomic<bool> loop_asleep_{true};
+  alignas(kCacheLine) std::atomic<bool> loop_asleep_{true};
   std::atomic<bool> signalled_{false};
+  std::atomic<bool> stopping_{false};
+  std::atomic<int> loop_cpu_{-1};
+  std::atomic<int> thread_cpu_{-1};
+
+  // The loop's, though the thread may move the time on.
+  alignas(kCacheLine) Ticket last_ticket_ = 0;
   std::atomic<Time> loop_awake_until_{Time{}};
 
-  Ticket last_ticket_ = 0;    // the loop's
-  std::vector<Job> arrived_;  // the thread's
-  bool reported_ = false;     // the thread's: whether the loop was told of the device's failure
+  // The thread's.
+  alignas(kCacheLine) Mailbag arrived_;
+  std::vector<Job> unpacked_;
+  bool reported_ = false;  // whether the loop was told of the device's failure
 };
 
 }  // namespace gpusched
