@@ -1,6 +1,5 @@
 """What it costs to await launches: rate, round trip, lateness, CPU and loop lag."""
 
-import statistics
 import threading
 from contextlib import asynccontextmanager
 from time import perf_counter, process_time
@@ -9,47 +8,39 @@ import anyio
 import cupy
 import numpy as np
 from ways import WAYS
-from workload import MS, median_of, operands, raw_spin, verify
+from workload import MS, REPEATS, many_operands, operands, raw_spin, record_medians, verify
 
 TASKS = 256
-SECONDS_A_RUN = 0.15
+SECONDS_A_RUN = 0.12
 
 
-async def repeats_to_fill(run, first):
-    """How many repeats of `run` take about one run's time, so slow ways do not take long."""
-    await run(first)
+async def seconds_each(run, few):
+    """Warm up, and then time as many repeats as take about one run's time."""
+    await run(few)
     start = perf_counter()
-    await run(first)
-    return max(first, round(first * SECONDS_A_RUN / (perf_counter() - start)))
-
-
-async def seconds_each(run, first):
-    count = await repeats_to_fill(run, first)
-
-    async def measure():
-        start = perf_counter()
-        await run(count)
-        return (perf_counter() - start) / count
-
-    return await median_of(measure)
+    await run(few)
+    count = max(few, round(few * SECONDS_A_RUN / (perf_counter() - start)))
+    start = perf_counter()
+    await run(count)
+    return (perf_counter() - start) / count
 
 
 async def launches_a_second(way):
-    triples = [operands() for _ in range(TASKS)]
+    triples = many_operands(TASKS)
 
     async def run(count):
         async with anyio.create_task_group() as group:
             for index, triple in enumerate(triples):
                 group.start_soon(way.adds, index, count, *triple)
 
-    seconds = await seconds_each(run, 8)
+    seconds = await seconds_each(run, 2)
     verify(*triples)
     return TASKS / seconds
 
 
 async def round_trip(way):
     triple = operands()
-    seconds = await seconds_each(lambda count: way.adds(0, count, *triple), 200)
+    seconds = await seconds_each(lambda count: way.adds(0, count, *triple), 100)
     verify(triple)
     return seconds * 1e6
 
@@ -57,14 +48,10 @@ async def round_trip(way):
 async def long_kernels(way):
     """How much longer than its 5 ms each await takes, and the process's CPU meanwhile."""
     await way.spins(8, 5 * MS)
-    lateness, start, cpu = [], perf_counter(), process_time()
-    for _ in range(12):
-        began = perf_counter()
-        await way.spins(10, 5 * MS)
-        lateness.append((perf_counter() - began) / 10 - 0.005)
-    return statistics.median(lateness) * 1e6, 100 * (process_time() - cpu) / (
-        perf_counter() - start
-    )
+    start, cpu = perf_counter(), process_time()
+    await way.spins(30, 5 * MS)
+    seconds = perf_counter() - start
+    return (seconds / 30 - 0.005) * 1e6, 100 * (process_time() - cpu) / seconds
 
 
 async def idle_cpu():
@@ -95,7 +82,7 @@ async def heartbeat():
 
 async def lag_while_driver_is_held(way):
     """A free waits for every running kernel, and stalls all launches while it does."""
-    triples = [operands() for _ in range(64)]
+    triples = many_operands(64)
     memory, stream = cupy.cuda.runtime.malloc(1 << 20), cupy.cuda.Stream(non_blocking=True)
 
     def hold_driver():
@@ -114,19 +101,25 @@ async def lag_while_driver_is_held(way):
     return max(lags)
 
 
-def measure(results):
-    async def run_all(name, open_way):
-        async with open_way() as way:
-            results["256 tasks, launches/s"][name] = await launches_a_second(way)
-            results["round trip, µs"][name] = await round_trip(way)
-            late, cpu = await long_kernels(way)
-            results["5 ms kernel: late by, µs"][name] = late
-            results["5 ms kernel: CPU, %"][name] = cpu
-            results["idle CPU, %"][name] = await idle_cpu()
-            if name != "host function":  # its callback needs the GIL inside the stalled driver
-                results["worst loop lag, driver held, ms"][name] = await lag_while_driver_is_held(
-                    way
-                )
+async def one_round(name, open_way, is_last):
+    async with open_way() as way:
+        figures = {
+            "256 tasks, launches/s": await launches_a_second(way),
+            "round trip, µs": await round_trip(way),
+        }
+        figures["5 ms kernel: late by, µs"], figures["5 ms kernel: CPU, %"] = await long_kernels(
+            way
+        )
+        if is_last:
+            figures["idle CPU, %"] = await idle_cpu()
+        if is_last and name != "host function":  # it could deadlock: its callback needs the GIL
+            figures["worst loop lag, driver held, ms"] = await lag_while_driver_is_held(way)
+    return [(measure, name, figure) for measure, figure in figures.items()]
 
-    for name, (open_way, loop) in WAYS.items():
-        anyio.run(run_all, name, open_way, **loop)
+
+def measure(results):
+    figures = []
+    for index in range(REPEATS):
+        for name, (open_way, loop) in WAYS.items():
+            figures += anyio.run(one_round, name, open_way, index == REPEATS - 1, **loop)
+    record_medians(results, figures)

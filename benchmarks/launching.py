@@ -14,6 +14,7 @@ from cuda.bindings import driver
 from workload import (
     BLOCK,
     GRID,
+    REPEATS,
     SOURCE,
     N,
     add,
@@ -24,6 +25,7 @@ from workload import (
     pointers_to,
     raw_add,
     raw_spin,
+    record_medians,
     spin,
     verify,
 )
@@ -31,7 +33,7 @@ from workload import (
 import gpusched
 
 BURST = 256  # well short of the 1,022 pending launches at which the driver blocks
-BURSTS = 40
+BURSTS = 16
 
 
 @triton.jit
@@ -96,16 +98,13 @@ def submitter(sched, a, b, c):
 
 
 async def microseconds_a_call(launch, finish):
-    async def measure():
-        seconds = 0
-        for _ in range(BURSTS):
-            start = perf_counter()
-            launch(BURST)
-            seconds += perf_counter() - start
-            await finish()
-        return seconds / (BURSTS * BURST) * 1e6
-
-    return await median_of(measure)
+    seconds = 0
+    for _ in range(BURSTS):
+        start = perf_counter()
+        launch(BURST)
+        seconds += perf_counter() - start
+        await finish()
+    return seconds / (BURSTS * BURST) * 1e6
 
 
 async def microseconds_until_done(run, count):
@@ -128,11 +127,17 @@ async def call_costs(results):
         contestants["gpusched"] = submitter(sched, *triple), sched.drain
         tensors = map(torch.from_dlpack, triple)
         contestants["gpusched, PyTorch tensors"] = submitter(sched, *tensors), sched.drain
-        for name, (launch, finish) in contestants.items():
-            triple[2].fill(cupy.nan)
-            await synchronize()
-            results["caller's time a launch, µs"][name] = await microseconds_a_call(launch, finish)
-            verify(triple)
+        figures = []
+        for _ in range(2 * REPEATS):
+            for name, (launch, finish) in contestants.items():
+                triple[2].fill(cupy.nan)
+                await synchronize()
+                launch(1)
+                await finish()
+                cost = await microseconds_a_call(launch, finish)
+                figures.append(("caller's time a launch, µs", name, cost))
+                verify(triple)
+    record_medians(results, figures)
 
 
 def as_async(function):
@@ -199,23 +204,33 @@ async def queue_scaling(results):
     own = list(zip(*inputs, outputs, strict=True))
     shared = [(own[0][0], b, c) for _, b, c in own]
 
-    for label, triples in ("own arrays", own), ("one array read by all", shared):
-        for depth in 1_000, 100_000:
-            async with gpusched.Scheduler("driver", max_queued=depth) as sched:
-                await sched.load(add)
+    async def cost(triples, depth):
+        outputs.fill(cupy.nan)
+        async with gpusched.Scheduler("driver", max_queued=depth) as sched:
+            await sched.load(add)
+            start = perf_counter()
+            for first in range(0, len(triples), depth):
+                for a, b, c in triples[first : first + depth]:
+                    sched.submit_nowait(add, a, b, c, 8, grid=1, block=32)
+                await sched.drain()
+            seconds = perf_counter() - start
+        count = len(triples)
+        verify(
+            (
+                inputs[0, :count] if triples[1] is own[1] else own[0][0],
+                inputs[1, :count],
+                outputs[:count],
+            )
+        )
+        return seconds / count * 1e6
 
-                async def run(count, sched=sched, depth=depth, triples=triples):
-                    for first in range(0, count, depth):
-                        for a, b, c in triples[first : first + depth]:
-                            sched.submit_nowait(add, a, b, c, 8, grid=1, block=32)
-                        await sched.drain()
-
-                outputs.fill(cupy.nan)
-                start = perf_counter()
-                await run(len(triples))
-                cost = (perf_counter() - start) / len(triples) * 1e6
-                results[f"{label}, µs a launch"][f"{depth:,} queued"] = cost
-            verify((inputs[0] if triples is own else inputs[0, 0], inputs[1], outputs))
+    figures = [
+        (f"{label}, µs a launch", f"{depth:,} queued", await cost(triples[:count], depth))
+        for _ in range(3)
+        for label, triples in [("own arrays", own), ("one array read by all", shared)]
+        for depth, count in [(1_000, 20_000), (100_000, 100_000)]
+    ]
+    record_medians(results, figures)
 
 
 def measure(results):

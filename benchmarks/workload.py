@@ -5,6 +5,7 @@ import functools
 import statistics
 import subprocess
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import cupy
@@ -33,12 +34,16 @@ add, spin = MODULE.kernel("add"), MODULE.kernel("spin")
 raw_add, raw_spin = cupy.RawKernel(SOURCE, "add"), cupy.RawKernel(SOURCE, "spin")
 
 
-def operands():
-    """Two random inputs, and an output that is wrong until it is written."""
-    a, b = (cupy.random.random(N, "float32") for _ in range(2))
-    c = cupy.full(N, cupy.nan, "float32")
+def many_operands(count):
+    """Triples of two random inputs, and an output that is wrong until it is written."""
+    inputs = cupy.random.random((2, count, N), "float32")
+    outputs = cupy.full((count, N), cupy.nan, "float32")
     cupy.cuda.Device().synchronize()
-    return a, b, c
+    return list(zip(*inputs, outputs, strict=True))
+
+
+def operands():
+    return many_operands(1)[0]
 
 
 def verify(*triples):
@@ -52,6 +57,18 @@ async def median_of(measure):
     """The median of several runs, after one to warm up."""
     await measure()
     return statistics.median([await measure() for _ in range(REPEATS)])
+
+
+def record_medians(results, rounds):
+    """`rounds` yields (measure, contestant, figure), each pair several times.
+
+    Contestants take turns, so that a host whose speed drifts favours none of them.
+    """
+    figures = defaultdict(list)
+    for measure, contestant, figure in rounds:
+        figures[measure, contestant].append(figure)
+    for (measure, contestant), values in figures.items():
+        results[measure][contestant] = statistics.median(values)
 
 
 def percentile(values, share):

@@ -15,7 +15,17 @@ namespace {
 
 constexpr int kIssuesPerSweep = 8;
 constexpr int kLockAttempts = 200;
+constexpr int kRelaxations = 16;
 constexpr Duration kWorthPollingFor = 200us;
+
+// Leaves the core to its other hardware thread, which may be running the event loop.
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 // Spinning on the very core that the other side needs would only delay it.
 void make_way(std::atomic<int>& own_cpu, const std::atomic<int>& other_cpu) {
@@ -193,7 +203,11 @@ void Pump::pause(const Device& device, Time last_news) {
     }
   }
   bool lingers = !nap && device.last_duration < kMaxNap && now - last_news < kPumpLinger;
-  if (nap == 0ns || lingers) return make_way(thread_cpu_, loop_cpu_);
+  if (nap == 0ns || lingers) {
+    make_way(thread_cpu_, loop_cpu_);
+    for (int i = 0; i < kRelaxations && !has_mail_; ++i) relax();
+    return;
+  }
 
   std::unique_lock lock(mutex_);
   auto has_mail = [&] { return !inbox_.empty() || resumption_ || stopping_; };
