@@ -34,7 +34,7 @@ if(GPUSCHED_COMPILE_CORE)
     python_add_library(${target} MODULE WITH_SOABI ${generated})
     set_target_properties(${target} PROPERTIES
       OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/${package})
-    target_compile_options(${target} PRIVATE -O2)
+    target_compile_options(${target} PRIVATE -O2 $<$<BOOL:${LINUX}>:-fno-plt>)
     install(TARGETS ${target} DESTINATION ${package})
   endforeach()
 endif()

@@ -2,8 +2,9 @@ cimport cython
 
 from .bound cimport Bound
 from .slots cimport PointerSlot, ValueSlot
+from .views cimport Borrowed
 
-cdef object Borrowed, Marked, READ, PER_THREAD_STREAM
+cdef object Marked, READ, PER_THREAD_STREAM
 
 cdef class Binder:
     cdef public object rules

@@ -8,4 +8,4 @@ cdef class Door:
 
     cpdef bint enter(self, tenant, nbytes)
     cpdef leave(self, tenant)
-    cpdef _take(self, tenant, nbytes)
+    cdef _take(self, tenant, nbytes)

@@ -12,7 +12,7 @@ cdef class Segment:
 
     cpdef bint is_idle(self)
     cpdef use(self, Node node, int access)
-    cpdef _take(self, Node node)
+    cdef _take(self, Node node)
     cpdef share(self, Node node)
 
 cdef class Hazards:
@@ -22,9 +22,9 @@ cdef class Hazards:
 
     @cython.locals(segment=Segment, span=tuple)
     cpdef add(self, Node node, spans)
-    cpdef _add_new_ranges(self, Node node, spans)
+    cdef _add_new_ranges(self, Node node, spans)
     @cython.locals(segment=Segment, merged=Segment)
-    cpdef Segment _claim(self, start, end)
+    cdef Segment _claim(self, start, end)
     @cython.locals(segment=Segment)
-    cpdef list _overlapping(self, start, end)
-    cpdef Segment _insert(self, Segment segment)
+    cdef list _overlapping(self, start, end)
+    cdef Segment _insert(self, Segment segment)

@@ -13,4 +13,4 @@ cdef class Node:
     cpdef begin(self, int kind, spans)
     cpdef follow(self, Node predecessor)
     cpdef wait_on_device_for(self, Node predecessor)
-    cpdef _wait_for(self, Stream stream, long long ticket)
+    cdef _wait_for(self, Stream stream, long long ticket)

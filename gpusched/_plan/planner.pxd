@@ -17,6 +17,7 @@ cdef class Planner:
     cdef public Window window
     cdef public long long serial
     cdef public list runnable, doomed, finished
+    cdef list _cascade
 
     cpdef bint admit(self, Node node, spans, after)
     cpdef Node next(self, double now)
@@ -24,11 +25,13 @@ cdef class Planner:
     cpdef complete(self, Node node, double now)
     cpdef kill(self, Node node)
     cpdef blame(self, Node node)
-    cpdef _die(self, Node node)
-    cpdef bint _is_doomed(self, Node node)
-    cpdef bint _may_skip_queue(self, Node node)
-    cpdef bint _finds_idle_stream(self, Node node)
+    cdef _die(self, Node node)
+    cdef bint _is_doomed(self, Node node)
+    cdef bint _may_skip_queue(self, Node node)
+    cdef bint _finds_idle_stream(self, Node node)
+    cdef _release(self, Node node)
     @cython.locals(successor=Node)
-    cpdef _release(self, Node node)
+    cdef _release_one(self, Node node)
+    cdef _count_down(self, Node node)
     @cython.locals(successor=Node, group=set)
-    cpdef _count_down(self, Node node)
+    cdef _finish(self, Node node)

@@ -33,6 +33,7 @@ class Planner:
         self.runnable: list[Node] = []
         self.doomed: list[tuple[Node, Failure]] = []
         self.finished: list[Node] = []
+        self._cascade: list[Node] = []
 
     def admit(self, node: Node, spans: Sequence[Span], after: Sequence[Node]) -> bool:
         """Put `node` last in the order. True means: hand it over now, as it was not queued."""
@@ -134,50 +135,53 @@ class Planner:
             self._release(node)
         self._count_down(node)
 
-    # These two cascade with a stack of their own, since a chain can be of any length.
+    # These two cascade by way of a list, since a chain can be longer than any call stack.
 
     def _release(self, node: Node) -> None:
-        stack: list[Node] = []
-        while True:
-            node.released = True
-            node.blockers = None
-            if node.failure is not None:
-                self.spoils.mark(node, node.failure)
-            elif self.spoils.count:
-                self.spoils.heal(node)
+        self._release_one(node)
+        while self._cascade:
+            self._release_one(self._cascade.pop())
 
-            for successor in node.successors or ():
-                successor.wait_on_device_for(node)
-                successor.unreleased -= 1
-                if successor.unreleased:
-                    continue
-                if successor.kind == NO_OP:
-                    stack.append(successor)
-                elif successor.kind == DEVICE:
-                    self.queue.wake(successor)
-                    self._is_doomed(successor)
-            if not stack:
-                return
-            node = stack.pop()
+    def _release_one(self, node: Node) -> None:
+        node.released = True
+        node.blockers = None
+        if node.failure is not None:
+            self.spoils.mark(node, node.failure)
+        elif self.spoils.count:
+            self.spoils.heal(node)
+        if node.successors is None:
+            return
+
+        for successor in node.successors:
+            successor.wait_on_device_for(node)
+            successor.unreleased -= 1
+            if successor.unreleased:
+                continue
+            if successor.kind == NO_OP:
+                self._cascade.append(successor)
+            elif successor.kind == DEVICE:
+                self.queue.wake(successor)
+                self._is_doomed(successor)
 
     def _count_down(self, node: Node) -> None:
         node.unfinished -= 1
-        if node.unfinished:
-            return
-        stack: list[Node] = []
-        while True:
-            node.finished = True
-            self.finished.append(node)
-            for group in node.groups or ():
+        if not node.unfinished:
+            self._finish(node)
+        while self._cascade:
+            self._finish(self._cascade.pop())
+
+    def _finish(self, node: Node) -> None:
+        node.finished = True
+        self.finished.append(node)
+        if node.groups is not None:
+            for group in node.groups:
                 group.discard(node)
-            for successor in node.successors or ():
+        if node.successors is not None:
+            for successor in node.successors:
                 successor.unfinished -= 1
                 if not successor.unfinished:
-                    stack.append(successor)
+                    self._cascade.append(successor)
                 elif successor.unfinished == 1 and successor.kind == HOST:
                     self.runnable.append(successor)
-            node.groups = node.successors = node.frontier = node.healed = None
-            node.spans = node.after = ()
-            if not stack:
-                return
-            node = stack.pop()
+        node.groups = node.successors = node.frontier = node.healed = None
+        node.spans = node.after = ()

@@ -8,6 +8,6 @@ cdef class Composer:
     cdef object _memory, _place, _device
 
     cpdef compose(self, Op op, request)
-    cpdef _compose_launch(self, Op op, LaunchCall call)
-    cpdef _follow_recipe(self, Op op, recipe)
-    cpdef LoadedKernel _loaded(self, kernel)
+    cdef _compose_launch(self, Op op, LaunchCall call)
+    cdef _follow_recipe(self, Op op, recipe)
+    cdef LoadedKernel _loaded(self, kernel)

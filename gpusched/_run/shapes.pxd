@@ -11,4 +11,4 @@ cdef class LoadedKernel:
     cdef object _function, _chosen, _device, _layout
 
     cpdef Shape shape(self, LaunchCall call)
-    cpdef _exact(self, sizes, what)
+    cdef _exact(self, sizes, what)

@@ -1,0 +1,2 @@
+cdef class Borrowed:
+    cdef readonly object array, hold
