@@ -107,9 +107,8 @@ async def one_round(name, open_way, is_last):
             "256 tasks, launches/s": await launches_a_second(way),
             "round trip, µs": await round_trip(way),
         }
-        figures["5 ms kernel: late by, µs"], figures["5 ms kernel: CPU, %"] = await long_kernels(
-            way
-        )
+        late, cpu = await long_kernels(way)
+        figures |= {"5 ms kernel: late by, µs": late, "5 ms kernel: CPU, %": cpu}
         if is_last:
             figures["idle CPU, %"] = await idle_cpu()
         if is_last and name != "host function":  # it could deadlock: its callback needs the GIL

@@ -215,13 +215,8 @@ async def queue_scaling(results):
                 await sched.drain()
             seconds = perf_counter() - start
         count = len(triples)
-        verify(
-            (
-                inputs[0, :count] if triples[1] is own[1] else own[0][0],
-                inputs[1, :count],
-                outputs[:count],
-            )
-        )
+        firsts = inputs[0, :count] if triples[1] is own[1] else inputs[0, 0]
+        verify((firsts, inputs[1, :count], outputs[:count]))
         return seconds / count * 1e6
 
     figures = [

@@ -9,6 +9,7 @@ OURS, POLLING, THREAD = "gpusched", "event polling", "to_thread(synchronize)"
 # The measure, whose figure, what it is divided by, and the bound.
 TARGETS = [
     (RATE, OURS, POLLING, "≥", 2),
+    (RATE, OURS, THREAD, "≥", 4),
     (RATE, OURS, THREAD, "≥", 10),
     (RATE, "gpusched, cupy backend", THREAD, "≥", 2),
     (TRIP, OURS, POLLING, "≤", 1.5),

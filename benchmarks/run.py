@@ -12,7 +12,8 @@ import report
 
 import gpusched
 
-PARTS = ("awaiting", "launching", "serving")
+USUAL_PARTS = ("awaiting", "launching", "serving")
+PARTS = (*USUAL_PARTS, "endurance")
 
 
 def main():
@@ -36,7 +37,7 @@ def main():
 
     results = defaultdict(dict)
     try:
-        for part in arguments.parts or PARTS:
+        for part in arguments.parts or USUAL_PARTS:
             importlib.import_module(part).measure(results)
     finally:
         table = report.table(machine, results)
