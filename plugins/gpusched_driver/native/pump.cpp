@@ -15,7 +15,8 @@ namespace {
 
 constexpr int kIssuesPerSweep = 8;
 constexpr int kLockAttempts = 200;
-constexpr int kRelaxations = 16;
+constexpr int kRelaxations = 8;
+constexpr Duration kGlance = 10us;
 constexpr Duration kWorthPollingFor = 200us;
 
 // Leaves the core to its other hardware thread, which may be running the event loop.
@@ -76,11 +77,17 @@ Ticket Pump::submit(Job& job) {
 
 void Pump::poll(std::vector<Finished>& into) {
   into.clear();
+  // A lone job that is about to end is seen sooner from here than on the loop's next turn.
+  if (last_ticket_ == tickets_reported_ + 1) {
+    Time until = std::min(Clock::now() + kGlance, loop_awake_until_.load());
+    while (!has_finished_ && Clock::now() < until) relax();
+  }
   if (!has_finished_) return;
   keep_loop_awake(Clock::now() + kLoopLinger);
   auto lock = lock_briefly();
   into.swap(outbox_);
   has_finished_ = false;
+  tickets_reported_ += into.size();
 }
 
 Failure Pump::failure() {

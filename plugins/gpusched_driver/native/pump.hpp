@@ -62,6 +62,7 @@ class Pump {
 
   // The loop's, though the thread may move the time on.
   alignas(kCacheLine) Ticket last_ticket_ = 0;
+  Ticket tickets_reported_ = 0;
   std::atomic<Time> loop_awake_until_{Time{}};
 
   // The thread's.
