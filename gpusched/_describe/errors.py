@@ -143,6 +143,13 @@ class SchedulerClosed(GpuSchedError):
     """The scheduler is not open."""
 
 
+def require_instance(value: object, kind: type, what: str, way_out: str) -> None:
+    if not isinstance(value, kind):
+        raise ValidationError(
+            f"{what} must be a {kind.__name__}, not {type(value).__name__}. {way_out}"
+        )
+
+
 def _plain(value: object) -> object:
     """Something that can be pickled, and that keeps none of the caller's objects alive."""
     if isinstance(value, tuple):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from numbers import Integral
 from typing import Any, Self
 
-from .errors import Diagnostic, ValidationError
+from .errors import Diagnostic, ValidationError, require_instance
 from .parameters import Parameter
 
 Dim3 = tuple[int, int, int]
@@ -15,6 +16,12 @@ Dim3 = tuple[int, int, int]
 
 class _Attributes(dict[str, int]):
     """CUDA attributes by name, where a missing one is an error rather than a zero."""
+
+    def __init__(self, attributes: Mapping[str, int]) -> None:
+        require_instance(attributes, Mapping, "attributes", "Map CUDA's names to their values.")
+        for name, value in attributes.items():
+            require_instance(value, Integral, f"The attribute {name}", "Give it as an int.")
+            self[name] = int(value)
 
     def __missing__(self, name: str) -> int:
         raise ValidationError(f"The attribute {name} is missing, and has no safe default.")

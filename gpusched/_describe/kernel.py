@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from .attributes import LaunchAttributes
-from .errors import UnsupportedFeature, ValidationCode, ValidationError
+from .dimensions import as_dim3, as_integer
+from .errors import UnsupportedFeature, ValidationCode, ValidationError, require_instance
 from .image import JitOptions
 from .signature import parse_signature
 from .tokens import token_for
@@ -180,10 +181,11 @@ class Kernel:
         """A copy whose launches use these unless they say otherwise. Earlier defaults remain."""
         kernel = copy.copy(self)
         if block is not None:
-            kernel._block = tuple(block) if isinstance(block, list) else block
+            kernel._block = as_dim3(block, f"{self.name}: block")
         if shared_bytes is not None:
-            kernel._shared_bytes = shared_bytes
+            kernel._shared_bytes = as_integer(shared_bytes, f"{self.name}: shared_bytes")
         if attrs is not None:
+            require_instance(attrs, LaunchAttributes, "attrs", "Start from LaunchAttributes().")
             kernel._attrs = attrs
         return kernel
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from .cubin import Declaration
-from .errors import CompileError, Diagnostic
+from .errors import CompileError, Diagnostic, require_instance
 from .info import DeviceInfo
 from .parameters import CType, Kind, Parameter
 
@@ -55,6 +55,7 @@ class Ptx:
 
 def ptx_header(device_info: DeviceInfo) -> str:
     """The first three lines of a PTX module that loads on this device and on every later one."""
+    require_instance(device_info, DeviceInfo, "device_info", "Pass sched.device_info.")
     major, minor = device_info.compute_capability
     target = max((known for known in _TARGETS if known <= major * 10 + minor), default=50)
     return f".version {_TARGETS[target]}\n.target sm_{target}\n.address_size 64\n"

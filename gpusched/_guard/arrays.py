@@ -152,7 +152,9 @@ def _own_view(obj: SchedulerArray, place: Place, what: str) -> ArrayView:
     view = obj._view
     if view is None or view.owner.released:
         raise ArgumentError(
-            f"{what} has been released. Call release() only after the array's last use.",
+            f"{what} has been released. Call release() only after the array's last use."
+            if view is None
+            else f"{what} was released when its scheduler closed. Copy or export it before that.",
             code=ValidationCode.ARRAY_MEMORY,
         )
     if obj._place is not place:

@@ -56,7 +56,7 @@ def numpy_view(array: NDArray[Any], what: str) -> ArrayView:
         array,
         strides=None if array.flags.c_contiguous else array.strides,
         writable=array.flags.writeable,
-        host=np.asarray(array),
+        host=np.asarray(array).view(),  # whose shape its owner cannot change
     )
 
 

@@ -6,6 +6,7 @@ import ctypes
 import enum
 import math
 import struct
+from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any
 
@@ -214,6 +215,8 @@ def _described(value: object) -> str:
 
 
 def _advice(value: object, ctype: CType) -> str:
+    if isinstance(value, Coroutine):
+        return "An `await` is missing before it."
     if ctype.kind is Kind.POINTER:
         return "Pass an array, None, or pointer(address), and check the order of the arguments."
     if isinstance(value, Marked):

@@ -8,7 +8,7 @@ from typing import SupportsIndex
 
 from .._describe.attributes import LaunchAttributes
 from .._describe.dimensions import AXES, Dimensions, as_dim3, as_integer, require_positive
-from .._describe.errors import ValidationCode, ValidationError
+from .._describe.errors import ValidationCode, ValidationError, require_instance
 from .._describe.info import DeviceInfo, Dim3, KernelInfo
 from .attribute_support import check_support
 from .clusters import check_clusters, cluster_of
@@ -71,6 +71,9 @@ def validate_launch(
     `active_clusters` is the answer of `cuOccupancyMaxActiveClusters`, which makes the limit on a
     cooperative launch in clusters exact.
     """
+    require_instance(config, LaunchConfig, "config", "Write LaunchConfig(grid, block).")
+    require_instance(kernel_info, KernelInfo, "kernel_info", "`await sched.load(kernel)` gives it.")
+    require_instance(device_info, DeviceInfo, "device_info", "Pass sched.device_info.")
     if config.attrs:
         check_support(config.attrs, device_info, kernel_info.name)
     _check_grid(config.grid, kernel_info, device_info)

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
-
-from .._describe.access import Marked
 from .._describe.attributes import LaunchAttributes
 from .._describe.dimensions import Dimensions
 from .._describe.errors import ValidationCode, ValidationError
 from .._describe.kernel import Kernel
 from .._guard.deferred import copy_value
-from .._guard.frameworks import is_a
 from .calls import Call, CopyCall, LaunchCall
 
 MAX_STEPS = 4096
@@ -26,12 +22,12 @@ class Batch:
     arrays, and reads their contents anew on each run.
     """
 
-    __slots__ = ("_calls", "_name", "_recipe")
+    __slots__ = ("__weakref__", "_calls", "_name", "_prepared")
 
     def __init__(self, name: str = "batch") -> None:
         self._name = name
         self._calls: list[Call] = []
-        self._recipe: Any = None  # what the last scheduler to run it made of it
+        self._prepared: Any = None  # what the last scheduler to run it made of it
 
     def launch(
         self,
@@ -47,10 +43,8 @@ class Batch:
     ) -> Self:
         """Add a launch, and return the batch."""
         require_kernel(kernel)
-        values = tuple(map(copy_value, args))
-        return self._add(
-            LaunchCall(kernel, values, grid, block, total_threads, shared_bytes, attrs, touches)
-        )
+        call = LaunchCall(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
+        return self._add(call.converted(lambda values: tuple(map(copy_value, values))))
 
     def copy(self, destination: object, source: object) -> Self:
         """Add a copy, and return the batch."""
@@ -64,8 +58,12 @@ class Batch:
                 limit=MAX_STEPS,
             )
         self._calls.append(call)
-        self._recipe = None
+        self._prepared = None
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same steps, and shares neither their list nor any scheduler's work."""
+        return Batch, (self._name,), (None, {"_calls": list(self._calls)})
 
     def __len__(self) -> int:
         return len(self._calls)
@@ -87,16 +85,3 @@ def calls_in(call: Call) -> list[Call]:
     if isinstance(call, LaunchCall) and isinstance(call.kernel, Batch):
         return call.kernel._calls
     return [call]
-
-
-def changeable_arrays(calls: Sequence[Call]) -> list[object]:
-    """The arrays that may have been released, or be on another stream, by a batch's next run."""
-    arrays: dict[object, object] = {}
-    for call in calls:
-        for marked in call.arrays():
-            array: Any = marked.target if isinstance(marked, Marked) else marked
-            if is_a(array, "cupy", "ndarray") or (is_a(array, "torch", "Tensor") and array.is_cuda):
-                arrays[type(array)] = array  # all of a framework's arrays share its current stream
-            elif not isinstance(array, int | float | np.generic | np.ndarray):
-                arrays[id(array)] = array
-    return list(arrays.values())

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 Convert = Callable[[Sequence[object]], tuple[Any, ...]]
 
@@ -31,6 +34,10 @@ class LaunchCall:
         self.attrs = attrs
         self.touches = touches
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        sizes = self.grid, self.block, self.total, self.shared
+        return LaunchCall, (self.kernel, self.args, *sizes, self.attrs, self.touches)
+
     def has_more_than_a_kernel(self) -> bool:
         options = (self.grid, self.block, self.total, self.shared, self.attrs)
         touches_nothing = isinstance(self.touches, tuple | list) and not self.touches
@@ -44,13 +51,17 @@ class LaunchCall:
         return LaunchCall(
             self.kernel,
             convert(self.args),
-            self.grid,
-            self.block,
-            self.total,
+            _frozen(self.grid),
+            _frozen(self.block),
+            _frozen(self.total),
             self.shared,
             self.attrs,
             convert(self.touches) if is_list else self.touches,
         )
+
+
+def _frozen(sizes: Any) -> Any:
+    return copy.copy(sizes) if isinstance(sizes, list | np.ndarray) else sizes
 
 
 class CopyCall:

@@ -8,15 +8,16 @@ from typing import Any
 from .._describe.errors import UnsupportedFeature, ValidationError
 from .._describe.info import DeviceInfo
 from .._describe.kernel import Kernel
-from .._guard.arrays import NeedsExport, Place, Producer, check_producer, find_view, named_stream
+from .._guard.arrays import NeedsExport, Place, Producer, check_producer, named_stream
 from ..backend import Opcode
-from .batch import Batch, changeable_arrays, require_kernel
+from .batch import Batch, require_kernel
 from .calls import Call, CopyCall, LaunchCall
 from .escort import Escort
 from .loader import Loader, NeedsLoading
 from .memory import Memory
 from .op import Op
 from .recipe import Recipe
+from .reuse import Prepared
 from .shapes import LoadedKernel, NeedsClusterCount
 
 LAUNCH = Opcode.LAUNCH
@@ -76,19 +77,12 @@ class Composer:
             )
 
         op.name = batch._name
-        recipe: Recipe | None = batch._recipe
-        if recipe is None or recipe.place is not self._place or not recipe.is_still_writable():
-            recipe = self._recipe(batch._calls)
-            recipe.changeable = changeable_arrays(batch._calls)
-            batch._recipe = recipe
-
-        producers = {}
-        for array in recipe.changeable:
-            view = find_view(array, self._place, f"{op.name}: an array")
-            if view is not None and view.producer is not None:
-                producers[view.producer[0]] = view.producer
-        self._follow_recipe(op, recipe)
-        op.producers = tuple(producers.values())
+        if batch._prepared is None or not batch._prepared.is_current(self._place):
+            batch._prepared = None  # so that a refusal leaves it holding nothing stale
+            batch._prepared = Prepared(batch, self._recipe(batch._calls))
+        producers = batch._prepared.producers()
+        self._follow_recipe(op, batch._prepared.recipe)
+        op.producers = producers
 
     def _recipe(self, calls: Sequence[Call]) -> Recipe:
         recipe = Recipe(self._place, self._device)

@@ -6,7 +6,7 @@ import ctypes
 import math
 import operator
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,12 @@ from .._plan.node import HOST, Node
 from ..backend import LEGACY_STREAM
 
 if TYPE_CHECKING:
+    from .batch import Batch
     from .session import Session
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 DLPACK_BFLOAT = 4
+USER_DEFINED = 2  # as a value of `dtype.isbuiltin`
 
 
 class DeviceArray(SchedulerArray):
@@ -30,7 +32,7 @@ class DeviceArray(SchedulerArray):
     Its memory is freed once it, its slices and the launches that use it have all gone.
     """
 
-    __slots__ = ("__weakref__", "_dtype", "_family", "_session", "_shape")
+    __slots__ = ("__weakref__", "_batches", "_dtype", "_family", "_session", "_shape")
 
     def __init__(self, view: ArrayView, session: Session) -> None:
         self._view = view
@@ -39,6 +41,7 @@ class DeviceArray(SchedulerArray):
         self._shape = view.shape
         self._dtype = view.dtype
         self._family: weakref.WeakSet[DeviceArray] | None = None  # once it has been sliced
+        self._batches: weakref.WeakSet[Batch] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,6 +90,20 @@ class DeviceArray(SchedulerArray):
         """Free the memory as soon as admitted launches are done with it. Its slices end too."""
         for array in self._family or (self,):
             array._view = None
+            for batch in array._batches or ():
+                batch._prepared = None
+
+    def _tell_on_release(self, batch: Batch) -> None:
+        """A batch that has run holds the memory, and must let go of it on `release`."""
+        if self._batches is None:
+            self._batches = weakref.WeakSet()
+        self._batches.add(batch)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A DeviceArray cannot be pickled or copied this way. Use `await sched.to_host(array)` "
+            "or `await sched.to_device(array)`."
+        )
 
     def __array__(self, *args: object, **kwargs: object) -> NDArray[Any]:
         raise TypeError("A DeviceArray is not on the host. Use `await sched.to_host(array)`.")
@@ -97,14 +114,14 @@ class DeviceArray(SchedulerArray):
             raise AttributeError(
                 f"The {self._place.backend_name} backend's arrays are not on a GPU."
             )
-        view = self._exported_view()
+        view, dtype = self._exported_view(), _describable(self._dtype)
         return {
             "version": 3,
             "data": (view.address if view.nbytes else 0, False),
             "shape": view.shape,
             "strides": view.strides,
-            "typestr": view.dtype.str,
-            "descr": view.dtype.descr,
+            "typestr": dtype.str,
+            "descr": dtype.descr,
             "stream": None,  # there is nothing left to wait for
         }
 
@@ -174,6 +191,11 @@ def _basic_index(part: Any) -> Any:
     )
 
 
+def _describable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """An extension's type, as plain bytes. Its own type string, such as "<f1", may mean nothing."""
+    return np.dtype(f"V{dtype.itemsize}") if dtype.isbuiltin == USER_DEFINED else dtype
+
+
 class _Described:
     def __init__(self, view: ArrayView, dtype: Any) -> None:
         self.owner = view.owner
@@ -182,7 +204,7 @@ class _Described:
             "data": (view.address, False),
             "shape": view.shape,
             "strides": view.strides,
-            "typestr": np.dtype(dtype).str,
+            "typestr": _describable(np.dtype(dtype)).str,
         }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Awaitable, Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -103,8 +103,11 @@ def check_tenant(tenant: Hashable) -> None:
         ) from None
 
 
-def ops_behind(after: object, intake: Intake) -> list[Op]:
-    items: list[Any] = list(after) if isinstance(after, Iterable) else [after]
+def ops_behind(after: Any, intake: Intake) -> list[Op]:
+    if after is None:
+        return []
+    is_several = isinstance(after, Iterable) and not isinstance(after, Awaitable)
+    items: list[Any] = list(after) if is_several else [after]
     for item in items:
         if not isinstance(item, Launch):
             raise ValidationError(

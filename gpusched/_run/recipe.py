@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from .._describe.access import READ, READWRITE, WRITE
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.events import LaunchEvent
@@ -83,7 +81,6 @@ class Recipe:
         self.weight = 1
         self.is_cooperative = False
         self.fixed: tuple[list[Command], list[Command] | None] | None = None
-        self.changeable: Sequence[object] = ()  # a batch's arrays to look at again on each run
 
     def add_launch(self, shape: Shape, bound: Bound, touches: Sequence[object]) -> None:
         name, attrs = shape.kernel.name, shape.attrs
@@ -152,10 +149,6 @@ class Recipe:
         if not self.regions and not self.events:
             self.fixed = self.commands(None, ())
         return self
-
-    def is_still_writable(self) -> bool:
-        owners = (view.owner for region in self.regions for view in region.targets())
-        return all(owner.flags.writeable for owner in owners if isinstance(owner, np.ndarray))
 
     def emptied(self) -> Recipe:
         return Recipe(self.place, self._device)

@@ -35,7 +35,7 @@ class Scheduling(TypedDict, total=False):
     priority: int
     tenant: Hashable
     queue_timeout: float | None
-    after: Launch | Iterable[Launch]
+    after: Launch | Iterable[Launch] | None
     stream: object
 
 
@@ -154,7 +154,7 @@ class Scheduler:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
-        after: Launch | Iterable[Launch] = (),
+        after: Launch | Iterable[Launch] | None = (),
         touches: Sequence[object] = (),
         stream: object = None,
     ) -> Launch:
@@ -187,7 +187,7 @@ class Scheduler:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
-        after: Launch | Iterable[Launch] = (),
+        after: Launch | Iterable[Launch] | None = (),
         touches: Sequence[object] = (),
         stream: object = None,
     ) -> Launch:
@@ -215,7 +215,7 @@ class Scheduler:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
-        after: Launch | Iterable[Launch] = (),
+        after: Launch | Iterable[Launch] | None = (),
         touches: Sequence[object] = (),
         stream: object = None,
     ) -> Launch:
@@ -275,9 +275,13 @@ class Scheduler:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
-        after: Launch | Iterable[Launch] = (),
+        after: Launch | Iterable[Launch] | None = (),
         stream: object = None,
+        **unknown: object,
     ) -> Op:
+        if unknown:
+            known = ", ".join(Scheduling.__annotations__)
+            raise TypeError(f"A transfer has no option {min(unknown)!r}. It takes: {known}.")
         return self._session.intake.new_op(priority, tenant, queue_timeout, after, stream)
 
     async def symbol(self, module: Module, name: str, dtype: DTypeLike) -> DeviceArray:

@@ -135,6 +135,7 @@ def _as_dtype(dtype: Any) -> np.dtype[Any]:
         if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy knows it only with ml_dtypes
             return BFLOAT16
         raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE) from error
-    if dtype is None or element.hasobject or not element.itemsize or element.shape:
+    is_numeric = element.kind in "biufcV" and not element.hasobject
+    if dtype is None or not is_numeric or not element.itemsize or element.shape:
         raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE)
     return element

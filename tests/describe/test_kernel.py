@@ -42,7 +42,7 @@ def test_defaults_make_a_new_kernel_that_shares_the_compile():
     tuned = plain.with_defaults(block=[8, 8], shared_bytes=64).with_defaults(attrs=attrs)
 
     assert (plain._block, plain._shared_bytes, plain._attrs) == (None, 0, None)
-    assert (tuned._block, tuned._shared_bytes, tuned._attrs) == ((8, 8), 64, attrs)
+    assert (tuned._block, tuned._shared_bytes, tuned._attrs) == ((8, 8, 1), 64, attrs)
     assert tuned != plain
     assert tuned._key == plain._key
     assert tuned.module is plain.module

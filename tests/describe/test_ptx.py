@@ -1,10 +1,11 @@
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
 from gpusched import CompileError
 from gpusched._describe.parameters import Kind
 from gpusched._describe.ptx import cuda_version_for, parse_ptx, ptx_header
+from guard.verdicts import H100
 
 HEADER = ".version 8.0\n.target sm_90a, debug\n.address_size 64\n"
 
@@ -116,5 +117,5 @@ def test_each_ptx_version_has_its_cuda_version(ptx, cuda):
     [((7, 5), (8, 0), 75), ((8, 7), (8, 0), 86), ((10, 3), (8, 6), 100), ((30, 0), (8, 7), 120)],
 )
 def test_a_header_suits_the_device_and_its_oldest_driver(capability, version, target):
-    ptx = parse_ptx(ptx_header(SimpleNamespace(compute_capability=capability)))
+    ptx = parse_ptx(ptx_header(replace(H100, compute_capability=capability)))
     assert (ptx.version, ptx.target) == (version, target)

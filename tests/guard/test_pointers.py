@@ -54,7 +54,7 @@ GRID = np.zeros((4, 6), "f4")
 )
 def test_an_array_binds_to_a_pointer_to_its_elements(ctype, shape, dtype):
     host = np.zeros(shape, dtype)
-    assert bind(ctype, host).staged[0].view.host is host
+    assert bind(ctype, host).staged[0].view.host.__array_interface__ == host.__array_interface__
     own = OwnArray(host.shape, dtype)
     assert bind(ctype, own).spans == [(DEVICE, DEVICE + host.nbytes, READWRITE, own._view.owner)]
 
@@ -138,7 +138,7 @@ def test_a_view_is_refused_unless_strided_and_is_never_copied(view, start, end):
     assert "strided(x)" in str(error)
 
     seen = bind("const float*", strided(view)).staged[0].view
-    assert seen.host is view
+    assert seen.host.__array_interface__ == view.__array_interface__
     assert (seen.start - GRID.ctypes.data, seen.end - GRID.ctypes.data) == (start, end)
 
 

@@ -75,7 +75,7 @@ BAD_OPTIONS = {
     "priority": [1.5, "high", None, True, 10**30],
     "tenant": [[], {}, ([],)],
     "queue_timeout": BAD_SECONDS,
-    "after": [None, 1, "launch", [mark]],
+    "after": [1, "launch", [mark]],
 }
 
 
