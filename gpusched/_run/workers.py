@@ -92,7 +92,11 @@ class Workers:
                 outputs.append((None, translated(error)))
 
         async def supervise() -> None:
-            await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=limiter)
+            try:
+                await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=limiter)
+            except RuntimeError as refusal:  # the process may start no more threads
+                inputs.clear()
+                outputs.append((None, translated(refusal)))
             value, error = outputs.pop()
             self._jobs.discard(job)
             self._running.discard(returned)

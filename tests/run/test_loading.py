@@ -2,6 +2,7 @@
 
 import gc
 
+import anyio
 import numpy as np
 import pytest
 
@@ -122,3 +123,18 @@ class TestOnTheCpuBackend:
         wrong, right = module.kernel("wrong"), module.kernel("right")
         await sched.launch(right, grid=1, block=1)
         assert isinstance(await error_of(sched.load(wrong)), CompileError)
+
+
+async def test_a_thread_that_cannot_be_started_fails_one_request_and_nothing_else(
+    sched, device, monkeypatch
+):
+    async def refuse(*args, **options):
+        raise RuntimeError("can't start new thread")
+
+    cold = kernel("cold")
+    with monkeypatch.context() as patch, anyio.fail_after(10):
+        patch.setattr(anyio.to_thread, "run_sync", refuse)
+        with pytest.raises(GpuSchedError, match="can't start new thread"):
+            await sched.launch(cold, grid=1)
+    await sched.launch(cold, grid=1)
+    assert device.launched("cold") == 1
