@@ -176,3 +176,16 @@ async def test_bad_shapes_and_types_are_refused(sched, device):
         assert isinstance(await error_of(sched.empty(1, dtype)), ArgumentError)
     assert isinstance(await error_of(sched.empty((1 << 40, 1 << 40), "uint8")), OutOfMemory)
     assert not device.calls["allocate"]
+
+
+@pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn"])
+async def test_a_type_that_numpy_lacks_is_exported_as_bytes_or_refused(
+    open_scheduler, device, name
+):
+    dtype = getattr(pytest.importorskip("ml_dtypes"), name)
+    device.capabilities = frozenset({"gpu"})
+    array = await (await open_scheduler()).zeros(4, dtype)
+    interface = array.__cuda_array_interface__
+    assert np.dtype(interface["typestr"]) == np.dtype(interface["descr"][0][1]) == "V1"
+    with pytest.raises(BufferError):
+        array.__dlpack__()
