@@ -54,6 +54,18 @@ extern "C" __global__ void count_blocks(int* arrived, int* seen) {
     if (threadIdx.x == 0) seen[blockIdx.x] = atomicAdd(arrived, 0);
 }
 
+// A barrier with a deadline. A block sees them all only if the whole grid is resident at once.
+extern "C" __global__ void gather(int* arrived, int* seen, u64 patience) {
+    if (threadIdx.x == 0) {
+        volatile int* count = arrived;
+        atomicAdd(arrived, 1);
+        for (u64 start = now(); *count < (int)gridDim.x && now() - start < patience;) {}
+        seen[blockIdx.x] = *count;
+        for (u64 start = now(); now() - start < 5000000;) {}  // until the next grid is pending
+    }
+    __syncthreads();
+}
+
 enum { SECONDARY_BEGAN, PRIMARY_ENDED, SECONDARY_READ };
 
 extern "C" __global__ void primary(u64* stamps, u64 patience) {
@@ -89,6 +101,7 @@ extern "C" __global__ void last_dynamic_byte(int* out, int nbytes) {
 RING = MODULE.kernel("ring")
 RING_OF_FOUR = MODULE.kernel("ring_of_four")
 COUNT_BLOCKS = MODULE.kernel("count_blocks")
+GATHER = MODULE.kernel("gather")
 PRIMARY = MODULE.kernel("primary")
 SECONDARY = MODULE.kernel("secondary")
 TWICE = MODULE.kernel("twice")
@@ -157,6 +170,25 @@ async def test_the_largest_cooperative_grid_synchronises_and_one_more_is_refused
     assert (caught.value.code, caught.value.limit) == (ValidationCode.COOPERATIVE_GRID, most)
 
 
+async def test_cooperative_grids_that_each_fill_the_device_all_finish(sched):
+    most = max_cooperative_grid(await sched.load(GATHER), sched.device_info, 256)
+    priorities = [0, 0, 0, 1, -1, 3, 0, 2]
+    arrived = await sched.zeros((len(priorities), 1), "int32")
+    seen = await sched.zeros((len(priorities), most), "int32")
+    await sched.drain()
+
+    options = {"grid": most, "block": 256, "attrs": NONE.cooperative()}
+    launches = [
+        sched.submit_nowait(
+            GATHER, arrived[row], seen[row], 3000 * MILLISECOND, priority=priority, **options
+        )
+        for row, priority in enumerate(priorities)
+    ]
+    for launch in launches:
+        await launch
+    np.testing.assert_array_equal(await sched.to_host(seen), most)
+
+
 @refused_by_cupy
 async def test_the_limit_given_for_cooperative_clusters_is_one_that_runs(sched):
     arrived, seen = np.zeros(1, "int32"), np.zeros(2**16, "int32")
@@ -187,6 +219,29 @@ async def test_a_dependent_launch_begins_early_and_still_sees_the_result(sched):
     attrs = NONE.programmatic_stream_serialization()
     began, primary_ended, read = await run_pair(sched, attrs, 1000 * MILLISECOND)
     assert 0 < began < primary_ended == read
+
+
+@pytest.mark.parametrize("obstacle", ["a second predecessor", "a newer tail"])
+@refused_by_cupy
+async def test_a_dependent_launch_waits_unless_it_follows_only_the_tail(sched, obstacle):
+    await sched.load(PRIMARY)
+    await sched.load(SECONDARY)
+    stamps, unrelated = await sched.zeros(3, "uint64"), await sched.zeros(3, "uint64")
+    await sched.drain()
+
+    def submit(kernel, *args, **options):
+        return sched.submit_nowait(kernel, *args, grid=1, block=1, **options)
+
+    attrs = NONE.programmatic_stream_serialization()
+    first = submit(PRIMARY, stamps, 600 * MILLISECOND)
+    if obstacle == "a second predecessor":
+        other = submit(PRIMARY, unrelated, 300 * MILLISECOND)
+        await submit(SECONDARY, stamps, attrs=attrs, after=other)
+    else:
+        submit(PRIMARY, unrelated, 0, after=first)
+        await submit(SECONDARY, stamps, attrs=attrs)
+    began, primary_ended, read = (await sched.to_host(stamps)).tolist()
+    assert began >= primary_ended == read > 0
 
 
 async def test_an_ordinary_launch_does_not_begin_early(sched):

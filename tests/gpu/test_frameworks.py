@@ -127,6 +127,17 @@ async def test_a_launch_follows_cupys_current_stream(rig, cupy, side, waits, exp
         assert await rig.seen(rig.x, **({} if waits else {"stream": rig.idle})) == expected
 
 
+@pytest.mark.parametrize("way", ["current", "handle", "interface", "control"])
+async def test_a_launch_follows_the_per_thread_default_stream(rig, cupy, way):
+    """Its handle names another stream on the pump's thread, so the legacy one must stand in."""
+    per_thread = cupy.cuda.Stream.ptds
+    x = OnlyInterface(rig.x, per_thread) if way == "interface" else rig.x
+    options = {"handle": {"stream": 2}, "control": {"stream": rig.idle}}.get(way, {})
+    rig.slow_fill(rig.x.data.ptr, per_thread)
+    with per_thread if way in ("current", "control") else rig.idle:
+        assert await rig.seen(x, **options) == (STALE if way == "control" else FRESH)
+
+
 @with_and_without_the_wait
 async def test_a_launch_follows_pytorchs_side_stream(rig, cupy, torch, waits, expected):
     x, side = torch.zeros(1, device="cuda"), torch.cuda.Stream()

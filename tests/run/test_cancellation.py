@@ -1,5 +1,7 @@
 """Cancelling at each phase: loading, at the door, queued, snapshot, in flight and copy-back."""
 
+import gc
+
 import anyio
 import numpy as np
 import pytest
@@ -231,3 +233,31 @@ async def test_cancelled_writer_still_orders_its_neighbours(sched, device, start
     await device.run_newest_first(sched)
     device.release()
     assert await values(sched, x) == [3]
+
+
+@pytest.mark.parametrize("moment", ["at the door", "queued", "in flight"])
+async def test_a_client_that_leaves_a_queue_of_one_makes_way_for_the_next(
+    open_scheduler, device, start, how, moment
+):
+    sched = await open_scheduler(max_in_flight=1, max_queued=1)
+    x = await sched.zeros(1, "uint32")
+    await sched.drain()
+    device.hold()
+    for label in range({"at the door": 2, "queued": 1, "in flight": 0}[moment]):
+        await sched.submit(mark, label, grid=1)
+    call = await start(sched.launch(fill, x, 7, grid=1))
+    await device.holding(1)
+    await cancel(call, how)
+
+    x.release()
+    if moment == "in flight":
+        assert sched.statistics().device_bytes > 0
+    device.release()
+    with anyio.fail_after(10):
+        await sched.launch(mark, 9, grid=1)
+        await sched.drain()
+    assert device.launched("fill") == (moment == "in flight")
+    assert device.marks[-1] == 9
+    del call
+    gc.collect()
+    assert sched.statistics().device_bytes == 0
