@@ -36,6 +36,10 @@ class Loop(ABC):
     def spawn(self, routine: Routine) -> None:
         """Run a task that no caller's cancellation reaches."""
 
+    def spawn_unstoppable(self, routine: Routine) -> None:
+        """The same, for a routine that soon ends and that a cancelled task may be waiting for."""
+        self.spawn(routine)  # trio cancels its system tasks only when all others have ended
+
     @abstractmethod
     def call_later(self, delay: float, callback: Callback) -> Callback:
         """Return the function that cancels the call."""
@@ -67,9 +71,17 @@ class AsyncioLoop(Loop):
         self.running = asyncio._get_running_loop  # exported, and `None` rather than an error
 
     def spawn(self, routine: Routine) -> None:
+        self._create_task(routine)
+
+    def spawn_unstoppable(self, routine: Routine) -> None:
+        # `asyncio.run` ends by cancelling all that `all_tasks` lists, and waits for each of them.
+        asyncio._unregister_task(self._create_task(routine))
+
+    def _create_task(self, routine: Routine) -> asyncio.Task[None]:
         task = self._loop.create_task(routine(), name="gpusched", context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     def call_later(self, delay: float, callback: Callback) -> Callback:
         return self._loop.call_later(delay, callback).cancel

@@ -145,7 +145,7 @@ class Session:
             self._patience = anyio.CancelScope()
             if self.fault is None:
                 self._refuse_all(SchedulerClosed("The scheduler has been closed."))
-            self.loop.spawn(self._close)
+            self.loop.spawn_unstoppable(self._close)
         if grace is not None:
             self._patience.deadline = min(self._patience.deadline, anyio.current_time() + grace)
 

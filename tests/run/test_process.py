@@ -153,3 +153,25 @@ def test_a_forked_child_is_refused_and_leaves_the_parent_alone():
         anyio.run(main)
     """)
     assert program.stdout == "True\nTrue\n[2]\n", program.stderr
+
+
+def test_asyncio_run_ends_while_another_task_is_closing_its_scheduler():
+    result = run_program("""
+        async def serve(device):
+            async with gpusched.Scheduler(device) as sched:
+                await sched.load(mark)
+                device.hold()
+                await sched.submit(mark, 1, grid=1)
+
+        async def main():
+            global server
+            device = Device()
+            server = asyncio.create_task(serve(device))
+            await device.holding(1)
+            await anyio.wait_all_tasks_blocked()
+
+        asyncio.run(main())
+        sys.exit(7 if server.cancelled() else 1)
+    """)
+    assert result.returncode == 7, result.stderr
+    assert "Traceback" not in result.stderr
