@@ -50,7 +50,7 @@ class Composer:
             self._compose_batch(op, call)
             return
 
-        op.name = call.kernel.name
+        op.name = call.kernel._name
         loaded = self._loaded(call.kernel)
         bound = loaded.binder.bind(call.args)
         shape = loaded.shape(call)

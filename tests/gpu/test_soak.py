@@ -1,6 +1,7 @@
 """A thousand tasks, mixed launches, a tenth cancelled, and every result accounted for.
 
-GPUSCHED_SOAK_LAUNCHES=1000000 gives the long form.
+GPUSCHED_SOAK_LAUNCHES=1000000 gives the long form. Free memory is read for the whole device, so
+nothing else may be using it: run this file without xdist.
 """
 
 import gc
