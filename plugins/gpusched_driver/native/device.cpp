@@ -7,7 +7,6 @@ constexpr std::size_t kMinFold = 8;
 constexpr std::size_t kMaxFold = 32;
 constexpr std::size_t kFoldHorizon = 512;
 constexpr Duration kShortLaunch = 25us;  // folded launches finish together, so fold no long one
-constexpr int kSteadyRuns = 3;
 constexpr Ticket kTaken = 0;             // marks a job in the backlog that a fold has issued
 
 bool is_foldable(const Job& job) {
@@ -183,7 +182,7 @@ void Device::take_off(Handle stream, Flight flight) {
   for (Ticket ticket : flight.tickets) events_.emplace(ticket, flight.event);
 
   if (!flight.plans.empty()) flight.expected = 0ns;
-  flight.is_steady = flight.plans.size() == 1 && flight.plans[0]->steady_runs >= kSteadyRuns;
+  flight.is_steady = flight.plans.size() == 1 && flight.plans[0]->is_steady();
   for (auto& plan : flight.plans)
     flight.expected += std::max(plan->expected.load(std::memory_order_relaxed), Duration{0});
 

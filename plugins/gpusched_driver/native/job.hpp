@@ -34,14 +34,19 @@ struct alignas(kCacheLine) Plan {  // apart from its reference count, which both
 
   std::atomic<Duration> expected{kUnmeasured};
   int steady_runs = 0;  // how many launches in a row took about that long
+  int misses = 0;       // how many in a row ended at some unknown time while the pump slept
+
+  bool is_steady() const { return steady_runs >= 3 && misses < 2; }
 
   // A launch was seen still running at one age, and finished at another.
   void learn(Duration running_at, Duration finished_at) {
     Duration before = expected.load(std::memory_order_relaxed);
     if (before == 0ns && running_at < kInstant) return;
-    // Lean towards the earlier bound: waking too soon corrects itself, and waking late does not.
-    Duration now = std::clamp(before - (before - running_at) / 16, running_at, finished_at);
-    if (finished_at - running_at < finished_at / 8) now = running_at;
+
+    Duration now = running_at;
+    misses = finished_at - running_at < finished_at / 8 ? 0 : std::min(misses + 1, 32);
+    // Guess earlier each time: waking too soon corrects itself, and waking late does not.
+    if (misses) now = std::clamp(before - misses * before / 64, running_at, finished_at);
     steady_runs = std::chrono::abs(now - before) <= before / 8 ? std::min(steady_runs + 1, 100) : 0;
     expected.store(now < kInstant ? 0ns : now, std::memory_order_relaxed);
   }

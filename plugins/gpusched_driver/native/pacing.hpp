@@ -10,11 +10,11 @@
 namespace gpusched {
 
 constexpr Duration kSpin = 50us;      // cheaper to spin through than to sleep through
-constexpr Duration kMaxLead = 100us;  // how early to wake, and how long to spin past the end
+constexpr Duration kMaxLead = 80us;   // how early to wake, and how long to spin past the end
 constexpr int kLeadShare = 16;        // ...but no more than this share of a launch
 constexpr Duration kMinNap = 20us;
-constexpr Duration kMaxNap = 1000us;
-constexpr Duration kSteadyNap = 2500us;
+constexpr Duration kMaxNap = 1ms;
+constexpr Duration kSteadyNap = 5ms;  // once a kernel has taken the same time thrice running
 constexpr Duration kPumpLinger = 100us;  // a task that has been answered often launches again
 constexpr Duration kLoopLinger = 50us;
 

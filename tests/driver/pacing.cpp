@@ -1,0 +1,32 @@
+// Plays launches of the given lengths, in microseconds, against the pump's pacing, on a made-up
+// clock. For each it prints how late its end was noticed, how often the pump woke, and its spinning.
+#include <cstdio>
+#include <cstdlib>
+
+#include "pacing.hpp"
+
+using namespace gpusched;
+
+int main(int count, char** words) {
+  const Duration oversleep = std::chrono::microseconds(std::atoi(words[1]));
+  Plan plan;
+  for (int i = 2; i < count; ++i) {
+    const Duration length = std::chrono::microseconds(std::atoi(words[i]));
+    Lane lane;
+    Flight& flight = lane.flights.emplace_back();
+    flight.expected = plan.expected;
+    flight.is_steady = plan.is_steady();
+
+    Duration age{0}, spun{0};
+    int wakes = 0;
+    while (age < length) {
+      lane.seen_running = age;
+      Duration nap = pace(lane, lane.since + age).nap;
+      wakes += nap > 0ns;
+      spun += nap > 0ns ? 0us : 1us;
+      age += nap > 0ns ? nap + oversleep : 1us;
+    }
+    plan.learn(lane.seen_running, age);
+    std::printf("%ld %d %ld\n", long((age - length) / 1us), wakes, long(spun / 1us));
+  }
+}
