@@ -44,7 +44,8 @@ def handles(producers):
 
 def test_the_guard_imports_no_framework():
     script = (
-        "import sys, gpusched._guard.binding;"
+        # A .pth file of cuda-bindings 12 imports the empty `cuda` namespace as Python starts.
+        "import sys; sys.modules.pop('cuda', None); import gpusched._guard.binding;"
         "assert not {'cuda', 'cupy', 'torch', 'jax', 'ml_dtypes'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
