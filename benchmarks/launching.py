@@ -221,7 +221,6 @@ async def queue_scaling(results):
 
     figures = [
         (f"{label}, µs a launch", f"{depth:,} queued", await cost(triples[:count], depth))
-        for _ in range(3)
         for label, triples in [("own arrays", own), ("one array read by all", shared)]
         for depth, count in [(1_000, 20_000), (100_000, 100_000)]
     ]

@@ -4,6 +4,8 @@ import argparse
 import importlib
 import json
 import platform
+import sys
+import time
 from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +14,7 @@ import report
 
 import gpusched
 
-USUAL_PARTS = ("awaiting", "launching", "serving")
+USUAL_PARTS = ("awaiting", "serving", "launching")
 PARTS = (*USUAL_PARTS, "endurance")
 
 
@@ -38,16 +40,22 @@ def main():
     results = defaultdict(dict)
     try:
         for part in arguments.parts or USUAL_PARTS:
+            start = time.monotonic()
             importlib.import_module(part).measure(results)
-    finally:
-        table = report.table(machine, results)
-        print(table)
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    (arguments.out / "results.md").write_text(table, encoding="utf-8")
-    (arguments.out / "results.json").write_text(
+            print(f"{part} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    finally:  # what was measured before a failure or a Ctrl-C is kept
+        write(machine, results, arguments.out)
+
+
+def write(machine, results, folder):
+    table = report.table(machine, results)
+    print(table)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.md").write_text(table, encoding="utf-8")
+    (folder / "results.json").write_text(
         json.dumps({"machine": machine, "results": results}, indent=1), encoding="utf-8"
     )
-    report.chart(machine, results, arguments.out / "results.png")
+    report.chart(machine, results, folder / "results.png")
 
 
 if __name__ == "__main__":
