@@ -22,7 +22,7 @@ _MAX_BITS = 512
 def as_integer(value: Any, what: str, code: ValidationCode = ValidationCode.GEOMETRY) -> int:
     """Accept an integer of any type. A bool or a float is taken to be a mistake."""
     try:
-        number = None if isinstance(value, bool) else int(operator.index(value))
+        number = None if isinstance(value, bool | np.bool_) else int(operator.index(value))
     except TypeError:
         number = None
 

@@ -121,7 +121,8 @@ def test_a_pytorch_capture_survives_pending_launches_and_collected_kernels():
         import gc, torch
 
         async def main():
-            x, graph, side = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            x = torch.zeros(8, device="cuda")
             x += 1
             y = torch.ones(8, device="cuda")
             async with gpusched.Scheduler(make_backend()) as sched:
