@@ -112,7 +112,11 @@ class CupyBackend(Backend):
 
     @translating()
     def pointer_info(self, address: int) -> PointerInfo:
-        return _queries.pointer_info(address)
+        info = _queries.pointer_info(address)
+        if info.device is None or info.device_address is not None:
+            return info
+        with self.attached():  # a device address is a context's, and this thread may have none
+            return _queries.pointer_info(address)
 
     # Streams and events
 

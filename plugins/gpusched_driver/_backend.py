@@ -124,7 +124,11 @@ class DriverBackend(Backend):
             check(driver.cuStreamSynchronize(self._memory_stream))  # lets the pool give it back
 
     def pointer_info(self, address: int) -> PointerInfo:
-        return _devices.classify(address)
+        info = _devices.classify(address)
+        if info.device is None or info.device_address is not None:
+            return info
+        with self.attached():  # a device address is a context's, and this thread may have none
+            return _devices.classify(address)
 
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
         # The driver clamps a priority to the device's range.

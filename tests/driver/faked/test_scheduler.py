@@ -84,6 +84,13 @@ async def test_a_second_device_has_its_own_context(open_scheduler):
             assert sched.pointer_info(log).device == index
 
 
+async def test_a_thread_with_no_context_is_told_an_arrays_device_address(sched):
+    log = await new_log(sched)
+    address = sched.pointer_info(log).device_address
+    assert address is not None
+    assert sched.pointer_info(address + 4).device_address == address + 4
+
+
 async def test_a_device_without_memory_pools_uses_plain_allocations(open_scheduler, fake):
     fake["pools"] = 0
     async with open_scheduler() as sched:

@@ -198,7 +198,7 @@ inline int cuPointerGetAttributes(unsigned count, int* attributes, void** values
     auto set = [&](auto value) { std::memcpy(values[i], &value, sizeof value); };
     switch (attributes[i]) {
       case 2: set(!found ? 0 : found->is_host ? 1 : 2); break;  // memory type
-      case 3: set(found ? address : 0); break;                  // device pointer
+      case 3: set(found && contexts[context_depth] ? address : 0); break;  // device pointer
       case 4: set(found && found->is_host ? address : 0); break;
       case 8: set(false); break;  // is managed
       case 9: set(found ? found->device : -2); break;
