@@ -58,7 +58,8 @@ def test_bad_ptx_has_diagnostics(nvjitlink):
 
 def test_ptx_that_calls_an_undefined_function_is_refused(nvjitlink):
     text = FILL_PTX.replace(".global", ".extern .func gone();\n.global").replace("ret", "call gone")
-    with pytest.raises(CompileError, match="gone"):
+    names_the_function = nvjitlink.version >= (12, 9)
+    with pytest.raises(CompileError, match="gone" if names_the_function else "does not compile"):
         build(Module.from_ptx(text), CPU, ["fill"])
 
 
