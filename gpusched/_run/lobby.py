@@ -65,15 +65,17 @@ class Lobby:
 
     async def _compose(self, op: Op) -> None:
         # Current streams belong to the thread, so other tasks may change them once we suspend.
-        calls = [call.converted(self._capture) for call in calls_in(op.request)]
-        while (need := self._composer.compose(op, calls)) is not None:
+        # The calls stay on the op, where no traceback of a timeout or cancellation holds them.
+        op.request = [call.converted(self._capture) for call in calls_in(op.request)]
+        while (need := self._composer.compose(op, op.request)) is not None:
             if isinstance(need, NeedsLoading):
                 await self._loader.load(need.kernel)
             elif isinstance(need, NeedsClusterCount):
                 job = self._workers.start(partial(need.kernel.count_clusters, need.config))
                 need.kernel.remember_cluster_count(need.config, await job.result())
             else:
-                calls = await self._workers.start(partial(self._export_all, calls)).result()
+                export_all = partial(self._export_all, op)
+                op.request = await self._workers.start(export_all).result()
             await self._check_still_wanted()
 
     async def _check_still_wanted(self) -> None:
@@ -81,8 +83,8 @@ class Lobby:
         await self._engine.loop.raise_if_cancelled()
         self._engine.check_open()
 
-    def _export_all(self, calls: list[Call]) -> list[Call]:
-        return [call.converted(self._export) for call in calls]
+    def _export_all(self, op: Op) -> list[Call]:
+        return [call.converted(self._export) for call in op.request or ()]
 
     async def _wait_for_place(self, op: Op) -> None:
         claim = Claim(op.priority, op.tenant, op.staged_bytes())
