@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -100,7 +101,10 @@ class Pool:
             self._trim(self._limit - self.used)
         try:
             return self._backend.allocate(size, host=self._host)
-        except OutOfMemory:
+        except OutOfMemory as first:
+            # Its frames lead back to the request's arrays, and a cycle through them would hold on.
+            traceback.clear_frames(first.__traceback__)
+            first.__traceback__ = None
             self.tidy()
             self._trim(0)
         try:
