@@ -1,5 +1,7 @@
-// Plays launches of the given lengths, in microseconds, against the pump's pacing, on a made-up
-// clock. For each it prints how late its end was noticed, how often the pump woke, and its spinning.
+// pacing OVERSLEEP LAUNCHES LENGTH...
+//
+// Plays runs of that many launches, which last the given microseconds in all, on a made-up clock.
+// For each it prints how late its end was noticed, how often the pump woke, and its spinning.
 #include <cstdio>
 #include <cstdlib>
 
@@ -9,13 +11,14 @@ using namespace gpusched;
 
 int main(int count, char** words) {
   const Duration oversleep = std::chrono::microseconds(std::atoi(words[1]));
+  const int launches = std::atoi(words[2]);
   Plan plan;
-  for (int i = 2; i < count; ++i) {
+  for (int i = 3; i < count; ++i) {
     const Duration length = std::chrono::microseconds(std::atoi(words[i]));
     Lane lane;
     Flight& flight = lane.flights.emplace_back();
-    flight.expected = plan.expected;
-    flight.is_steady = plan.is_steady();
+    flight.expected = plan.expected.load() * launches;
+    flight.is_steady = launches == 1 && plan.is_steady();
 
     Duration age{0}, spun{0};
     int wakes = 0;
@@ -26,7 +29,7 @@ int main(int count, char** words) {
       spun += nap > 0ns ? 0us : 1us;
       age += nap > 0ns ? nap + oversleep : 1us;
     }
-    plan.learn(lane.seen_running, age);
+    plan.learn(lane.seen_running, age, launches);
     std::printf("%ld %d %ld\n", long((age - length) / 1us), wakes, long(spun / 1us));
   }
 }

@@ -85,7 +85,12 @@ struct Loop {
   std::set<Ticket> unfinished = {};
   int refusals = 0;
 
-  Ticket submit(Job job) { return *unfinished.insert(pump->submit(std::move(job))).first; }
+  Ticket submit(Job job) {
+    JobView view{job.kind, 0, job.target, {}, job.waits, job.producers};
+    for (auto& step : job.commands)
+      view.commands.push_back({step.opcode, &step.plan, step.arguments, step.extent});
+    return *unfinished.insert(pump->submit(view)).first;
+  }
 
   // Returns false on a fault.
   bool run_until_at_most(std::size_t count) {
@@ -127,8 +132,8 @@ void run_a_mixed_load(Machine& machine, unsigned seed) {
     if (roll == 11) job.producers = {machine.theirs};
     if (roll == 12) job = launches(stream, illegal, log), ++refusals;
     if (roll == 13) job = launches(stream, spin, 300'000);
-    if (roll == 14) job = {Job::kSignal, 0, machine.theirs, {}, {last}, {}};
-    if (roll == 15) job = {Job::kWatch, 0, machine.event, {}, {}, {}};
+    if (roll == 14) job = {kSignal, 0, machine.theirs, {}, {last}, {}};
+    if (roll == 15) job = {kWatch, 0, machine.event, {}, {}, {}};
     if (roll < 12 || roll > 15) notes += count;
     last = loop.submit(std::move(job));
     // First one at a time, so that both sides often sleep, and then in bursts.

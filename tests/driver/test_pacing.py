@@ -20,8 +20,9 @@ def play(tmp_path_factory):
         ["g++", "-std=c++17", "-I", NATIVE, HERE / "pacing.cpp", "-o", program], check=True
     )
 
-    def play(lengths, oversleep=40):
-        output = subprocess.check_output([program, str(oversleep), *map(str, lengths)], text=True)
+    def play(lengths, oversleep=40, launches=1):
+        words = map(str, [oversleep, launches, *lengths])
+        output = subprocess.check_output([program, *words], text=True)
         return np.loadtxt(output.splitlines()).T
 
     return play
@@ -46,3 +47,16 @@ def test_a_kernel_that_turns_long_costs_no_spinning_and_is_at_most_a_nap_late(pl
     late, _, spun = play([10] * 20 + [2_000_000])
     assert late[-1] <= 1040
     assert spun[-1] <= 50
+
+
+@pytest.mark.parametrize("length", [120, 500, 4000])
+def test_a_long_run_of_instant_launches_is_seen_promptly(play, length):
+    late, _, spun = (row[5:] for row in play([length] * 50, oversleep=10, launches=400))
+    assert late.mean() <= 2
+    assert spun.mean() <= 100
+
+
+@pytest.mark.parametrize("launches", [4, 32])
+def test_one_slow_run_of_instant_launches_misleads_only_the_next(play, launches):
+    late, _, _ = play([launches] * 5 + [14 * launches] + [launches] * 10, launches=launches)
+    assert not late[7:].any()

@@ -3,14 +3,14 @@
 namespace gpusched {
 namespace {
 
-constexpr std::size_t kMinFold = 8;
+constexpr std::size_t kMinRun = 8;  // of one job's launches, which are folded however long they take
 constexpr std::size_t kMaxFold = 32;
 constexpr std::size_t kFoldHorizon = 512;
 constexpr Duration kShortLaunch = 25us;  // folded launches finish together, so fold no long one
 constexpr Ticket kTaken = 0;             // marks a job in the backlog that a fold has issued
 
 bool is_foldable(const Job& job) {
-  if (job.kind != Job::kRun || !job.waits.empty() || job.commands.size() != 1) return false;
+  if (job.kind != kRun || !job.waits.empty() || job.commands.size() != 1) return false;
   if (!job.commands[0].fits_a_graph()) return false;
   Duration expected = job.commands[0].plan->expected.load(std::memory_order_relaxed);
   return expected != kUnmeasured && expected < kShortLaunch;
@@ -52,9 +52,9 @@ void Device::resume(const std::vector<Ticket>& skip) {
 
 void Device::issue_next() {
   Job& job = backlog_.front();
-  if (job.kind == Job::kSignal) {
+  if (job.kind == kSignal) {
     signal(job);
-  } else if (job.kind == Job::kWatch) {
+  } else if (job.kind == kWatch) {
     watches_.push_back(job);
   } else if (!fold_from_head()) {
     run(job);
@@ -78,9 +78,10 @@ void Device::run(Job& job) {
 }
 
 // Issue the first job and the short ones waiting behind it on its stream as one graph. They may
-// overtake other streams' jobs, since a job with no waits depends on none of those.
+// overtake other streams' jobs, since a job with no waits depends on none of those. Even a graph
+// of one is quicker than a launch.
 bool Device::fold_from_head() {
-  if (!options_.folding || options_.timing || backlog_.size() < kMinFold) return false;
+  if (!options_.folding || options_.timing) return false;
   Handle stream = backlog_.front().target;
   std::vector<Job*> jobs;
   for (std::size_t i = 0; i < std::min(backlog_.size(), kFoldHorizon); ++i) {
@@ -89,7 +90,7 @@ bool Device::fold_from_head() {
     if (!is_foldable(job) || jobs.size() == kMaxFold) break;
     jobs.push_back(&job);
   }
-  if (jobs.size() < kMinFold) return false;
+  if (jobs.empty()) return false;
 
   std::size_t count = kMaxFold;  // a few sizes only, so that graphs are met again
   while (count > jobs.size()) count /= 2;
@@ -156,7 +157,7 @@ Result Device::execute(const Job& job) {
       run_.push_back(&commands[i + run_.size()]);
 
     std::size_t end = i + std::max<std::size_t>(run_.size(), 1);
-    if (options_.folding && run_.size() >= kMinFold && graphs_.replay(job.target, run_)) i = end;
+    if (options_.folding && run_.size() >= kMinRun && graphs_.replay(job.target, run_)) i = end;
     for (; i < end; ++i)
       if (Result code = execute(job.target, commands[i])) return code;
   }
@@ -164,10 +165,9 @@ Result Device::execute(const Job& job) {
 }
 
 Result Device::execute(Handle stream, const Command& command) {
-  if (command.opcode == Command::kCopy)
-    return cuda_.cuMemcpyAsync(command.destination, command.source, command.nbytes, stream);
-  if (command.opcode == Command::kZero)
-    return cuda_.cuMemsetD8Async(command.destination, 0, command.nbytes, stream);
+  auto [destination, source, nbytes] = command.extent;
+  if (command.opcode == kCopy) return cuda_.cuMemcpyAsync(destination, source, nbytes, stream);
+  if (command.opcode == kZero) return cuda_.cuMemsetD8Async(destination, 0, nbytes, stream);
 
   const Plan& plan = *command.plan;
   LaunchConfig config{plan.geometry, stream, plan.attributes.data(),
@@ -225,8 +225,10 @@ void Device::land(Lane& lane, Time now) {
     finished.push_back(report);
     events_.erase(ticket);
   }
-  for (auto& plan : flight.plans)
-    plan->learn(lane.seen_running / flight.plans.size(), (now - lane.since) / flight.plans.size());
+  const auto& plans = flight.plans;
+  for (std::size_t i = 0; i < plans.size(); ++i)
+    if (i == 0 || plans[i] != plans[i - 1])
+      plans[i]->learn(lane.seen_running, now - lane.since, plans.size());
 
   spare_events_.push_back(flight.event);
   lane.flights.pop_front();

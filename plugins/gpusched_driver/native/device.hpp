@@ -22,7 +22,7 @@ struct Options {
 // Work that has been issued, and the one event that stands for it.
 struct Flight {
   std::vector<Ticket> tickets;
-  std::vector<std::shared_ptr<Plan>> plans;
+  std::vector<SharedPlan> plans;
   Handle event = nullptr;
   Handle start_event = nullptr;
   Duration expected = kUnmeasured;

@@ -21,42 +21,58 @@ class GraphCache {
   // Launch `run` as one chain. False means that nothing was launched, for whatever reason: the
   // caller then launches one by one, which also pins any error on the right launch.
   bool replay(Handle stream, const Run& run) {
-    Graph& graph = find(stream, run);
-    if (++graph.uses < kUsesBeforeBuilding) return false;
-    bool ready = graph.executable ? update(graph, run) : build(graph, run);
-    if (ready && cuda_.cuGraphLaunch(graph.executable, stream) == kSuccess) return true;
-    destroy(graph);
+    Graph* graph = find(stream, run);
+    if (!graph) return false;
+    bool ready = graph->executable ? update(*graph, run) : build(*graph, run);
+    if (ready && cuda_.cuGraphLaunch(graph->executable, stream) == kSuccess) return true;
+    destroy(*graph);
+    graphs_.erase(key_);
     return false;
   }
 
  private:
   static constexpr std::size_t kMaxGraphs = 128;
-  static constexpr unsigned kUsesBeforeBuilding = 3;  // building costs more than launching
+  static constexpr std::size_t kMaxSightings = 1024;
+  // Building a graph costs about as much as thirty launches.
+  static constexpr std::size_t kLongRun = 8;
+  static constexpr unsigned kLongRunSightings = 3;
+  static constexpr unsigned kShortRunSightings = 32;
+
+  using Key = std::vector<std::uint64_t>;
 
   struct Graph {
     Handle definition = nullptr;
     Handle executable = nullptr;
     std::vector<Handle> nodes;
     std::vector<std::string> arguments;
-    std::uint64_t uses = 0;
     std::uint64_t last_use = 0;
   };
 
-  Graph& find(Handle stream, const Run& run) {
+  // Null while a sequence has not been seen often enough to be worth a graph.
+  Graph* find(Handle stream, const Run& run) {
     // An executable graph never overlaps itself, so sharing one would tie streams together.
     key_.assign(1, reinterpret_cast<std::uintptr_t>(stream));
     for (auto* command : run) key_.push_back(command->plan->id);
 
-    auto [found, is_new] = graphs_.try_emplace(key_);
-    found->second.last_use = ++clock_;
-    if (is_new && graphs_.size() > kMaxGraphs) {
-      auto oldest = std::min_element(graphs_.begin(), graphs_.end(), [](auto& a, auto& b) {
-        return a.second.last_use < b.second.last_use;
-      });
-      destroy(oldest->second);
-      graphs_.erase(oldest);
+    auto found = graphs_.find(key_);
+    if (found == graphs_.end()) {
+      if (sightings_.size() == kMaxSightings) sightings_.clear();
+      unsigned needed = run.size() < kLongRun ? kShortRunSightings : kLongRunSightings;
+      if (++sightings_[key_] < needed) return nullptr;
+      sightings_.erase(key_);
+      if (graphs_.size() == kMaxGraphs) evict_oldest();
+      found = graphs_.try_emplace(key_).first;
     }
-    return found->second;
+    found->second.last_use = ++clock_;
+    return &found->second;
+  }
+
+  void evict_oldest() {
+    auto oldest = std::min_element(graphs_.begin(), graphs_.end(), [](auto& a, auto& b) {
+      return a.second.last_use < b.second.last_use;
+    });
+    destroy(oldest->second);
+    graphs_.erase(oldest);
   }
 
   KernelNodeParams describe(const Command& command) {
@@ -93,12 +109,12 @@ class GraphCache {
   void destroy(Graph& graph) {
     if (graph.executable) cuda_.cuGraphExecDestroy(graph.executable);
     if (graph.definition) cuda_.cuGraphDestroy(graph.definition);
-    graph = Graph{};
   }
 
   const Cuda& cuda_;
-  std::map<std::vector<std::uint64_t>, Graph> graphs_;
-  std::vector<std::uint64_t> key_;
+  std::map<Key, Graph> graphs_;
+  std::map<Key, unsigned> sightings_;  // apart, so that passing sequences evict no graph
+  Key key_;
   std::vector<void*> pointers_;
   std::uint64_t clock_ = 0;
 };

@@ -6,8 +6,10 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "channel.hpp"
 #include "cuda_api.hpp"
 
 namespace gpusched {
@@ -20,10 +22,10 @@ using Ticket = std::uint64_t;
 
 constexpr Duration kUnmeasured = -1ns;
 constexpr Duration kInstant = 15us;  // below this, the host cannot tell durations apart
-constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kManyLaunches = 16;
 
 // A kernel with its geometry and attributes, launched any number of times.
-struct alignas(kCacheLine) Plan {  // apart from its reference count, which both threads change
+struct alignas(kCacheLine) Plan {  // apart from its reference count, which the pump keeps changing
   static inline std::atomic<std::uint64_t> count{0};
 
   const std::uint64_t id = ++count;  // unlike an address, never reused
@@ -38,27 +40,47 @@ struct alignas(kCacheLine) Plan {  // apart from its reference count, which both
 
   bool is_steady() const { return steady_runs >= 3 && misses < 2; }
 
-  // A launch was seen still running at one age, and finished at another.
-  void learn(Duration running_at, Duration finished_at) {
+  // A run of launches was seen still running at one age, and finished at another.
+  void learn(Duration running_at, Duration finished_at, std::size_t launches) {
     Duration before = expected.load(std::memory_order_relaxed);
-    if (before == 0ns && running_at < kInstant) return;
+    bool is_few = launches < kManyLaunches;
+    if (is_few && running_at < kInstant && before != kUnmeasured && before < kInstant) return;
 
+    running_at /= launches;
+    finished_at /= launches;
     Duration now = running_at;
     misses = finished_at - running_at < finished_at / 8 ? 0 : std::min(misses + 1, 32);
     // Guess earlier each time: waking too soon corrects itself, and waking late does not.
     if (misses) now = std::clamp(before - misses * before / 64, running_at, finished_at);
     steady_runs = std::chrono::abs(now - before) <= before / 8 ? std::min(steady_runs + 1, 100) : 0;
-    expected.store(now < kInstant ? 0ns : now, std::memory_order_relaxed);
+    // Only a long run shows how long an instant launch takes, and then it is better to guess low.
+    if (now < kInstant) now = is_few ? 0ns : running_at;
+    expected.store(now, std::memory_order_relaxed);
   }
 };
 
+using SharedPlan = std::shared_ptr<Plan>;
+
+enum Opcode { kLaunch, kCopy, kZero };  // as in gpusched.backend.Opcode
+
+struct Extent {  // of a copy or a zeroing
+  Address destination, source;
+  std::size_t nbytes;
+};
+
+// A command whose parts belong to the caller.
+struct CommandView {
+  Opcode opcode = kLaunch;
+  const SharedPlan* plan = nullptr;
+  std::string_view arguments;
+  Extent extent{};
+};
+
 struct Command {
-  enum Opcode { kLaunch, kCopy, kZero } opcode = kLaunch;  // as in gpusched.backend.Opcode
-  std::shared_ptr<Plan> plan;
+  Opcode opcode = kLaunch;
+  SharedPlan plan;
   std::string arguments;
-  Address destination = 0;
-  Address source = 0;
-  std::size_t nbytes = 0;
+  Extent extent{};
 
   // The driver wants a pointer to each argument.
   void** point_at_arguments(std::vector<void*>& pointers) const {
@@ -70,14 +92,20 @@ struct Command {
   bool fits_a_graph() const { return opcode == kLaunch && plan->attributes.empty(); }
 };
 
-struct Job {
-  enum Kind { kRun, kSignal, kWatch } kind = kRun;
+enum JobKind { kRun, kSignal, kWatch };
+
+template <class Step>
+struct JobOf {
+  JobKind kind = kRun;
   Ticket ticket = 0;
   Handle target = nullptr;  // our stream, a framework's stream, or an event
-  std::vector<Command> commands;
+  std::vector<Step> commands;
   std::vector<Ticket> waits;
   std::vector<Handle> producers;
 };
+
+using Job = JobOf<Command>;
+using JobView = JobOf<CommandView>;
 
 struct Failure {
   Ticket ticket = 0;

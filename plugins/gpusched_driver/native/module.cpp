@@ -54,12 +54,14 @@ std::string_view to_bytes(PyObject* object) {
 }
 
 // Calls `assign(items[i], sequence[i])`, reusing whatever `items` has already allocated.
+// The result keeps the sequence's items alive.
 template <class T, class Assign>
-void fill(std::vector<T>& items, PyObject* sequence, Assign assign) {
+Owned fill(std::vector<T>& items, PyObject* sequence, Assign assign) {
   Owned fast = own(PySequence_Fast(sequence, "expected a sequence"));
   items.resize(PySequence_Fast_GET_SIZE(fast.get()));
   for (std::size_t i = 0; i < items.size(); ++i)
     assign(items[i], PySequence_Fast_GET_ITEM(fast.get(), i));
+  return fast;
 }
 
 template <class T>
@@ -79,8 +81,6 @@ PyObject* item(PyObject* tuple, Py_ssize_t index) { return checked(PyTuple_GetIt
 void assign_producer(Handle& stream, PyObject* pair) { stream = to_handle(item(pair, 0)); }
 
 // Plans
-
-using SharedPlan = std::shared_ptr<Plan>;
 
 SharedPlan* plan_in(PyObject* capsule) {
   return static_cast<SharedPlan*>(checked(PyCapsule_GetPointer(capsule, nullptr)));
@@ -102,15 +102,15 @@ PyObject* make_plan(PyObject*, PyObject* args) {
   });
 }
 
-void assign_command(Command& command, PyObject* tuple) {
-  command.opcode = static_cast<Command::Opcode>(to_integer(item(tuple, 0)));
-  if (command.opcode == Command::kLaunch) {
-    command.plan = *plan_in(item(item(tuple, 1), 0));  // the backend's Plan starts with ours
+void assign_command(CommandView& command, PyObject* tuple) {
+  command = {static_cast<Opcode>(to_integer(item(tuple, 0))), nullptr, {}, {}};
+  if (command.opcode == kLaunch) {
+    command.plan = plan_in(item(item(tuple, 1), 0));  // the backend's Plan starts with ours
     command.arguments = to_bytes(item(tuple, 2));
   } else {
-    command.destination = to_integer(item(tuple, 1));
-    if (command.opcode == Command::kCopy) command.source = to_integer(item(tuple, 2));
-    command.nbytes = to_integer(item(tuple, PyTuple_Size(tuple) - 1));
+    command.extent.destination = to_integer(item(tuple, 1));
+    if (command.opcode == kCopy) command.extent.source = to_integer(item(tuple, 2));
+    command.extent.nbytes = to_integer(item(tuple, PyTuple_Size(tuple) - 1));
   }
 }
 
@@ -120,7 +120,7 @@ struct State {
   std::shared_ptr<Pump> pump;
   std::vector<Finished> finished;
   std::unordered_map<Ticket, Finished> timed;
-  Job job;  // kept for its buffers
+  JobView job;  // kept for its buffers
   pid_t process = getpid();
 };
 
@@ -163,16 +163,16 @@ void pump_dealloc(PyObject* self) {
   Py_DECREF(type);
 }
 
-PyObject* enqueue(PyObject* self, Job job) {
-  return PyLong_FromUnsignedLong(pump_of(self).submit(std::move(job)));
+PyObject* enqueue(PyObject* self, JobView job) {
+  return PyLong_FromUnsignedLong(pump_of(self).submit(job));
 }
 
 PyObject* pump_submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   if (count != 4) return PyErr_Format(PyExc_TypeError, "submit takes 4 arguments");
   return guarded([&] {
-    Job& job = state_of(self).job;
+    JobView& job = state_of(self).job;
     job.target = to_handle(args[0]);
-    fill(job.commands, args[1], assign_command);
+    Owned commands = fill(job.commands, args[1], assign_command);
     fill(job.waits, args[2], assign_integer<Ticket>);
     fill(job.producers, args[3], assign_producer);
     return PyLong_FromUnsignedLong(pump_of(self).submit(job));
@@ -181,13 +181,13 @@ PyObject* pump_submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
 
 PyObject* pump_signal(PyObject* self, PyObject* args) {
   return guarded([&] {
-    return enqueue(self, {Job::kSignal, 0, to_handle(item(args, 0)), {},
+    return enqueue(self, {kSignal, 0, to_handle(item(args, 0)), {},
                           to_integers<Ticket>(item(args, 1)), {}});
   });
 }
 
 PyObject* pump_watch(PyObject* self, PyObject* event) {
-  return guarded([&] { return enqueue(self, {Job::kWatch, 0, to_handle(event), {}, {}, {}}); });
+  return guarded([&] { return enqueue(self, {kWatch, 0, to_handle(event), {}, {}, {}}); });
 }
 
 PyObject* pump_poll(PyObject* self, PyObject*) {

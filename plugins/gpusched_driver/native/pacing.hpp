@@ -10,8 +10,9 @@
 namespace gpusched {
 
 constexpr Duration kSpin = 50us;      // cheaper to spin through than to sleep through
-constexpr Duration kMaxLead = 80us;   // how early to wake, and how long to spin past the end
-constexpr int kLeadShare = 16;        // ...but no more than this share of a launch
+constexpr int kLeadShare = 16;        // how early to wake, and how long to spin past the end,
+constexpr Duration kMinLead = 40us;   // as a share of a launch, but within these bounds
+constexpr Duration kMaxLead = 80us;
 constexpr Duration kMinNap = 20us;
 constexpr Duration kMaxNap = 1ms;
 constexpr Duration kSteadyNap = 5ms;  // once a kernel has taken the same time thrice running
@@ -28,7 +29,7 @@ inline Pace pace(const Lane& lane, Time now) {
   Duration expected = std::max(lane.flights.front().expected, Duration{0});
   if (expected < kSpin && age < kSpin) return {0ns};
 
-  Duration lead = std::min(kMaxLead, expected / kLeadShare);
+  Duration lead = std::clamp(expected / kLeadShare, kMinLead, kMaxLead);
   Duration early = expected - lead - age;
   if (early > kMinNap) {
     // Look now and then on the way, since this launch may be far shorter than the last.

@@ -14,7 +14,6 @@ namespace gpusched {
 namespace {
 
 constexpr int kIssuesPerSweep = 8;
-constexpr int kLockAttempts = 200;
 constexpr int kRelaxations = 8;
 constexpr Duration kGlance = 10us;
 constexpr Duration kWorthPollingFor = 200us;
@@ -61,17 +60,20 @@ Pump::~Pump() {
 
 // The event loop's side
 
-Ticket Pump::submit(Job& job) {
+Ticket Pump::submit(JobView& job) {
   // Short work ends sooner than the loop could fall asleep and be woken.
   Duration expected{0};
   for (auto& command : job.commands)
-    if (command.plan) expected += command.plan->expected.load(std::memory_order_relaxed);
+    if (command.plan) expected += (*command.plan)->expected.load(std::memory_order_relaxed);
   if (expected < kWorthPollingFor) keep_loop_awake(Clock::now() + expected + kSpin);
 
   job.ticket = ++last_ticket_;
-  auto lock = lock_briefly();
   inbox_.put(job);
-  post(lock);
+  // The thread sets this flag and then looks for mail. We do the opposite, so one sees the other.
+  if (thread_asleep_ && thread_asleep_.exchange(false)) {
+    std::unique_lock{mutex_}.unlock();  // by now it is waiting, or has seen the mail
+    changed_.notify_one();
+  }
   return last_ticket_;
 }
 
@@ -80,13 +82,12 @@ void Pump::poll(std::vector<Finished>& into) {
   // A lone job that is about to end is seen sooner from here than on the loop's next turn.
   if (last_ticket_ == tickets_reported_ + 1) {
     Time until = std::min(Clock::now() + kGlance, loop_awake_until_.load());
-    while (!has_finished_ && Clock::now() < until) relax();
+    while (!outbox_.has_news() && Clock::now() < until) relax();
   }
-  if (!has_finished_) return;
+  if (!outbox_.has_news()) return;
   keep_loop_awake(Clock::now() + kLoopLinger);
-  auto lock = lock_briefly();
-  into.swap(outbox_);
-  has_finished_ = false;
+  into.resize((outbox_.published() - outbox_.consumed()) / sizeof(Finished));
+  outbox_.read(into.data(), into.size());
   tickets_reported_ += into.size();
 }
 
@@ -98,17 +99,18 @@ Failure Pump::failure() {
 
 void Pump::resume(std::vector<Ticket> skip) {
   std::sort(skip.begin(), skip.end());
-  std::unique_lock lock(mutex_);
+  std::lock_guard lock(mutex_);
   if (failure_.fatal) return;
   failure_ = {};
   has_failed_ = false;
   resumption_ = std::move(skip);
-  post(lock);
+  has_orders_ = true;
+  changed_.notify_one();
 }
 
 bool Pump::rest() {
   auto has_reason_to_poll = [&] {
-    return has_finished_ || has_failed_ || Clock::now() < loop_awake_until_.load();
+    return outbox_.has_news() || has_failed_ || Clock::now() < loop_awake_until_.load();
   };
   if (eventfd_t count; signalled_ && signalled_.exchange(false)) eventfd_read(wakeup_, &count);
   if (has_reason_to_poll()) {
@@ -124,22 +126,9 @@ void Pump::stop(Duration patience) {
   std::unique_lock lock(mutex_);
   if (stopping_.exchange(true)) return;
   close(wakeup_);
-  has_mail_ = true;
+  has_orders_ = true;
   changed_.notify_all();
   changed_.wait_for(lock, patience, [&] { return stopped_; });
-}
-
-// The other side holds the mutex for far less time than it would take to sleep on it.
-std::unique_lock<std::mutex> Pump::lock_briefly() {
-  for (int i = 0; i < kLockAttempts; ++i)
-    if (std::unique_lock lock(mutex_, std::try_to_lock); lock) return lock;
-  return std::unique_lock(mutex_);
-}
-
-void Pump::post(std::unique_lock<std::mutex>& lock) {
-  lock.unlock();
-  has_mail_.store(true, std::memory_order_release);
-  changed_.notify_one();
 }
 
 // The thread's side
@@ -148,7 +137,7 @@ void Pump::serve() {
   Device device(options_);
   Time last_news = Clock::now();
   for (;;) {
-    if (has_mail_ && !receive(device)) return;
+    if (has_mail() && !receive(device)) return;
     bool has_news = device.can_issue();
     for (int i = 0; i < kIssuesPerSweep && device.can_issue() && !stopping_; ++i)
       device.issue_next();
@@ -161,16 +150,15 @@ void Pump::serve() {
 }
 
 bool Pump::receive(Device& device) {
-  std::optional<std::vector<Ticket>> resumption;
-  {
-    auto lock = lock_briefly();
+  std::optional<std::vector<Ticket>> resumption;  // taken first, as it may name any job before it
+  if (has_orders_) {
+    std::lock_guard lock(mutex_);
     if (stopping_) return false;
-    has_mail_ = false;
-    std::swap(arrived_, inbox_);
+    has_orders_ = false;
     resumption.swap(resumption_);
   }
-  arrived_.empty_into(unpacked_);
-  device.accept(unpacked_);
+  inbox_.empty_into(arrived_);
+  device.accept(arrived_);
   if (resumption) {
     device.resume(*resumption);
     reported_ = false;
@@ -181,15 +169,13 @@ bool Pump::receive(Device& device) {
 void Pump::report(Device& device) {
   bool failed = device.failure.fatal ? !failure().fatal : device.failure && !reported_;
   if (device.finished.empty() && !failed) return;
-  {
-    auto lock = lock_briefly();
-    if (failed) {
-      failure_ = device.failure;
-      has_failed_ = reported_ = true;
-    }
-    outbox_.insert(outbox_.end(), device.finished.begin(), device.finished.end());
-    has_finished_ = !outbox_.empty();
+  if (failed) {  // told first, so that no refused job passes for done
+    std::lock_guard lock(mutex_);
+    failure_ = device.failure;
+    has_failed_ = reported_ = true;
   }
+  outbox_.write(device.finished.data(), device.finished.size());
+  outbox_.publish();
   device.finished.clear();
   wake_loop();
 }
@@ -212,16 +198,20 @@ void Pump::pause(const Device& device, Time last_news) {
   bool lingers = !nap && device.last_duration < kMaxNap && now - last_news < kPumpLinger;
   if (nap == 0ns || lingers) {
     make_way(thread_cpu_, loop_cpu_);
-    for (int i = 0; i < kRelaxations && !has_mail_; ++i) relax();
+    for (int i = 0; i < kRelaxations && !has_mail(); ++i) relax();
     return;
   }
 
   std::unique_lock lock(mutex_);
-  auto has_mail = [&] { return !inbox_.empty() || resumption_ || stopping_; };
+  auto should_wake = [&] {
+    thread_asleep_ = true;
+    return has_mail();
+  };
   if (nap)
-    changed_.wait_for(lock, *nap, has_mail);
+    changed_.wait_for(lock, *nap, should_wake);
   else
-    changed_.wait(lock, has_mail);
+    changed_.wait(lock, should_wake);
+  thread_asleep_ = false;
 }
 
 // A lost race between the two sides costs a wake-up, never a completion.

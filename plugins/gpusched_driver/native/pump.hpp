@@ -1,7 +1,7 @@
 // The thread between the event loop and the driver. It never takes the GIL.
 //
-// The mutex guards only the exchange of jobs and reports, and is never held across a driver call,
-// so a stalled driver cannot stall the loop.
+// Jobs and reports cross with no lock. The mutex guards only sleeping, failures and stopping, and
+// is never held across a driver call, so a stalled driver cannot stall the loop.
 #pragma once
 
 #include <condition_variable>
@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "device.hpp"
-#include "mailbag.hpp"
+#include "mailbox.hpp"
 
 namespace gpusched {
 
@@ -20,8 +20,7 @@ class Pump {
   explicit Pump(Options options);
   ~Pump();
 
-  Ticket submit(Job& job);
-  Ticket submit(Job&& job) { return submit(job); }
+  Ticket submit(JobView& job);
   void poll(std::vector<Finished>& into);
   Failure failure();
   void resume(std::vector<Ticket> skip);
@@ -36,25 +35,25 @@ class Pump {
   void pause(const Device& device, Time last_news);
   void keep_loop_awake(Time until);
   void wake_loop();
-  std::unique_lock<std::mutex> lock_briefly();
-  void post(std::unique_lock<std::mutex>& lock);
+  bool has_mail() const { return inbox_.has_mail() || has_orders_; }
 
   const Options options_;
   const int wakeup_;
 
+  Mailbox inbox_;
+  Channel outbox_;  // of `Finished`
+
   alignas(kCacheLine) std::mutex mutex_;
   std::condition_variable changed_;
-  Mailbag inbox_;
   std::optional<std::vector<Ticket>> resumption_;
-  std::vector<Finished> outbox_;
   Failure failure_;
   bool stopped_ = false;
 
-  // Each side spins on these rather than on the mutex.
-  alignas(kCacheLine) std::atomic<bool> has_mail_{false};
-  alignas(kCacheLine) std::atomic<bool> has_finished_{false};
+  // Read all the time, and seldom changed while there is much to do.
+  alignas(kCacheLine) std::atomic<bool> has_orders_{false};  // to resume or to stop
   std::atomic<bool> has_failed_{false};
-  alignas(kCacheLine) std::atomic<bool> loop_asleep_{true};
+  std::atomic<bool> thread_asleep_{false};
+  std::atomic<bool> loop_asleep_{true};
   std::atomic<bool> signalled_{false};
   std::atomic<bool> stopping_{false};
   std::atomic<int> loop_cpu_{-1};
@@ -66,8 +65,7 @@ class Pump {
   std::atomic<Time> loop_awake_until_{Time{}};
 
   // The thread's.
-  alignas(kCacheLine) Mailbag arrived_;
-  std::vector<Job> unpacked_;
+  alignas(kCacheLine) std::vector<Job> arrived_;
   bool reported_ = false;  // whether the loop was told of the device's failure
 };
 

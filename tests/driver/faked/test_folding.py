@@ -267,3 +267,21 @@ def test_the_graphs_that_are_kept_are_bounded(fake):
             bench.finish(*(bench.submit(bench.a, *commands) for _ in range(4)))
         assert fake["cuGraphInstantiateWithFlags"] == 300
         assert fake["graphs"] - graphs <= 2 * 128  # each has a definition and an executable
+
+
+def test_sequences_that_never_come_again_push_out_no_graph(fake):
+    with open_bench(fake, "native") as bench:
+        usual = [bench.note(0)] * 8
+        bench.finish(*(bench.submit(bench.a, *usual) for _ in range(3)))
+        for _ in range(1500):
+            bench.finish(bench.submit(bench.b, *[bench.note(0, bench.plan("note"))] * 8))
+            bench.finish(bench.submit(bench.b, (Opcode.ZERO, bench.log_address, 4)))
+        bench.finish(bench.submit(bench.a, *usual))
+    assert (fake["cuGraphInstantiateWithFlags"], fake["cuGraphLaunch"]) == (1, 2)
+
+
+def test_a_lone_short_launch_is_replayed_only_once_it_is_a_habit(bench, fake, folding):
+    for value in range(40):
+        seem_short(bench, bench.note(value))
+        assert bool(fake["cuGraphLaunch"]) == (folding and value >= 32)
+    assert bench.log == list(range(40))

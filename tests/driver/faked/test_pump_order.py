@@ -1,6 +1,7 @@
 """The Pump protocol, on both pumps: what runs when."""
 
 import ctypes
+import random
 import struct
 import time
 
@@ -85,6 +86,19 @@ def test_the_pump_keeps_a_job_whose_python_objects_have_gone(bench):
     bench.finish(*tickets)
     del litter
     assert bench.log == list(range(50))
+
+
+def test_each_launch_keeps_its_own_plan_among_many(bench):
+    plans = [bench.plan("spin" if n % 3 else "note") for n in range(700)]
+    order = random.Random(0).choices(range(700), k=3000)
+    commands = [
+        (Opcode.LAUNCH, plans[n], bytes(8)) if n % 3 else bench.note(n, plans[n]) for n in order
+    ]
+    with bench.backlog():  # one job of many times the mailbox's block, and then many small ones
+        tickets = [bench.submit(bench.a, *commands[:2000])]
+        tickets += [bench.submit(bench.a, command) for command in commands[2000:]]
+    bench.finish(*tickets)
+    assert bench.log == [n for n in order if not n % 3]
 
 
 def test_events_are_reused(bench, fake):
