@@ -17,21 +17,30 @@ SECONDS_A_RUN = 0.12
 async def seconds_each(run, few):
     """Warm up, and then time as many repeats as take about one run's time."""
     await run(few)
-    start = perf_counter()
-    await run(few)
-    count = max(few, round(few * SECONDS_A_RUN / (perf_counter() - start)))
-    start = perf_counter()
-    await run(count)
-    return (perf_counter() - start) / count
+    count = few
+    for share in 1 / 4, 1:
+        count = max(few, round(count * share * SECONDS_A_RUN / await run(count)))
+    return await run(count) / count
 
 
 async def launches_a_second(way):
     triples = many_operands(TASKS)
 
     async def run(count):
+        """The clock starts once the tasks exist, as a task costs as much as several launches."""
+        go = anyio.Event()
+
+        async def task(index, triple):
+            await go.wait()
+            await way.adds(index, count, *triple)
+
         async with anyio.create_task_group() as group:
             for index, triple in enumerate(triples):
-                group.start_soon(way.adds, index, count, *triple)
+                group.start_soon(task, index, triple)
+            await anyio.sleep(0.001)
+            start = perf_counter()
+            go.set()
+        return perf_counter() - start
 
     seconds = await seconds_each(run, 2)
     verify(*triples)
@@ -40,7 +49,13 @@ async def launches_a_second(way):
 
 async def round_trip(way):
     triple = operands()
-    seconds = await seconds_each(lambda count: way.adds(0, count, *triple), 100)
+
+    async def run(count):
+        start = perf_counter()
+        await way.adds(0, count, *triple)
+        return perf_counter() - start
+
+    seconds = await seconds_each(run, 100)
     verify(triple)
     return seconds * 1e6
 

@@ -214,15 +214,14 @@ async def queue_scaling(results):
                     sched.submit_nowait(add, a, b, c, 8, grid=1, block=32)
                 await sched.drain()
             seconds = perf_counter() - start
-        count = len(triples)
-        firsts = inputs[0, :count] if triples[1] is own[1] else inputs[0, 0]
-        verify((firsts, inputs[1, :count], outputs[:count]))
-        return seconds / count * 1e6
+        verify((inputs[0] if triples is own else inputs[0, 0], inputs[1], outputs))
+        return seconds / len(triples) * 1e6
 
     figures = [
-        (f"{label}, µs a launch", f"{depth:,} queued", await cost(triples[:count], depth))
+        (f"{label}, µs a launch", f"{depth:,} queued", await cost(triples, depth))
+        for _ in range(3)
         for label, triples in [("own arrays", own), ("one array read by all", shared)]
-        for depth, count in [(1_000, 20_000), (100_000, 100_000)]
+        for depth in (1_000, 100_000)
     ]
     record_medians(results, figures)
 
