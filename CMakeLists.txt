@@ -19,6 +19,7 @@ endif()
 
 # A module is compiled if it has a .pxd beside it. That file only gives its attributes C types.
 if(GPUSCHED_COMPILE_CORE)
+  set(directives annotation_typing=False,auto_pickle=False,binding=False)
   file(GLOB_RECURSE declarations CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} gpusched/*.pxd)
   foreach(declaration IN LISTS declarations)
     cmake_path(GET declaration STEM name)
@@ -27,7 +28,7 @@ if(GPUSCHED_COMPILE_CORE)
     set(generated ${CMAKE_BINARY_DIR}/${target}.c)
     add_custom_command(
       OUTPUT ${generated}
-      COMMAND Python::Interpreter -m cython -3 -X annotation_typing=False
+      COMMAND Python::Interpreter -m cython -3 -X ${directives}
               ${package}/${name}.py -o ${generated}
       DEPENDS ${package}/${name}.py ${declarations}
       WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})

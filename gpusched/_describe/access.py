@@ -79,7 +79,7 @@ def strided(array: object) -> Marked:
 def pointer(address: SupportsIndex, nbytes: SupportsIndex = 0, *, owner: object = None) -> Pointer:
     """A raw device address. With `nbytes` it is ordered like an array. `owner` is kept alive."""
     start, size = _unsigned(address, "address"), _unsigned(nbytes, "nbytes")
-    if start + size > 1 << 64 or (size and not start):
+    if start + size >= 1 << 64 or (size and not start):
         raise ArgumentError(
             f"pointer: there cannot be {size} bytes at the address {start:#x}. Check both numbers.",
             code=ValidationCode.ARGUMENT_RANGE,

@@ -13,6 +13,7 @@ import numpy as np
 from .._describe.access import READ, READWRITE, WRITE, Marked, Pointer, pointer
 from .._describe.errors import ArgumentError, GpuSchedError, ValidationCode
 from .._describe.info import MemoryKind, PointerInfo
+from .._describe.spans import Span, new_span
 from .dlpack import dlpack_view
 from .dtypes import BFLOAT16, canonical, dtype_name
 from .frameworks import cupy_view, is_a, jax_view, numpy_view, torch_view, why_read_only
@@ -24,7 +25,6 @@ from .views import (
     Place,
     Producer,
     SchedulerArray,
-    Span,
     check_producer,
     device_view,
     locate,
@@ -38,7 +38,6 @@ __all__ = [
     "Place",
     "Producer",
     "SchedulerArray",
-    "Span",
     "address_of",
     "allocation_of",
     "canonical",
@@ -220,13 +219,13 @@ class Usage:
 
     def add(self, view: ArrayView, access: int) -> None:
         if view.nbytes:
-            self.spans.append((view.start, view.end, access, view.owner))
+            self.spans.append(new_span(view.start, view.end, access, view.owner))
             producer = view.producer
             if producer is not None and all(known[0] != producer[0] for known in self.producers):
                 self.producers += (producer,)
         elif type(view.owner) is Pointer and view.owner.owner is not None:
             # Only a span keeps an owner alive, and reading one byte is the least that one can say.
-            self.spans.append((view.start, view.start + 1, READ, view.owner))
+            self.spans.append(new_span(view.start, view.start + 1, READ, view.owner))
 
 
 def named_stream(stream: Any) -> Producer:

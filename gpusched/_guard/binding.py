@@ -11,20 +11,13 @@ from typing import Any
 
 from .._describe.access import READ, Marked
 from .._describe.parameters import Parameter
+from .._describe.spans import Span, new_span
 from .bound import Bound
 from .frameworks import loaded, torch_stream_reader
+from .packing import Packer
 from .rules import Rules
-from .scalars import encode
 from .slots import PointerSlot, ValueSlot
-from .views import (
-    LEGACY_STREAM,
-    PER_THREAD_STREAM,
-    Borrowed,
-    Place,
-    Producer,
-    SchedulerArray,
-    Span,
-)
+from .views import LEGACY_STREAM, PER_THREAD_STREAM, Borrowed, Place, Producer, SchedulerArray
 
 _AFTER_LEGACY_STREAM: tuple[Producer, ...] = ((LEGACY_STREAM, None),)
 
@@ -37,7 +30,8 @@ class Binder:
         self._place = place
         self._device = place.device
         self._count = len(parameters)
-        self._pack = rules.layout.pack
+        self._packer = Packer(rules.layout.size)
+        self._is_packing = False
         self._has_extents = rules.has_extents
         self._values = [slot for slot in rules.slots if isinstance(slot, ValueSlot)]
         self._pointers = [slot for slot in rules.slots if isinstance(slot, PointerSlot)]
@@ -49,119 +43,123 @@ class Binder:
 
     def bind(self, args: tuple[Any, ...]) -> Bound:
         """Check and pack `args` without blocking. Raises `ArgumentError` or `NeedsExport`."""
-        try:
-            bound = self._bind_usual(args)
-        except Exception:
-            bound = None  # a number out of range, a sparse tensor: the rules have words for it
+        bound = None
+        if len(args) == self._count and not self._is_packing:
+            self._is_packing = True  # a finalizer may launch this same kernel meanwhile
+            try:
+                bound = self._bind_usual(args)
+            except Exception:
+                pass  # a number out of range, a sparse tensor: the rules have words for it
+            finally:
+                self._is_packing = False
         if bound is not None:
             return bound
         self._meet_frameworks()
         return self.rules.bind(args)
 
     def _bind_usual(self, args: tuple[Any, ...]) -> Bound | None:
-        if len(args) != self._count:
-            return None
-
-        values = list(args)
+        packer = self._packer
         for value_slot in self._values:
-            arg = args[value_slot.index]
-            if type(arg) is not value_slot.usual:
-                (value,) = value_slot.unpack(encode(arg, value_slot.ctype, value_slot.what))
-                if value != value:  # a NaN loses bits as a Python float
-                    return None
-                values[value_slot.index] = value
+            packer.put_value(value_slot, args[value_slot.index])
 
-        place = self._place
         spans: list[Span] = []
         uses_cupy = uses_torch = False
         for slot in self._pointers:
             arg = args[slot.index]
-            cls = type(arg)
             access = slot.access
-            if cls is Marked:
+            if type(arg) is Marked:
                 access = arg.access or access
                 arg = arg.target
-                cls = type(arg)
 
-            if cls is self._cupy_array:
-                memory = arg.data
-                if not arg._c_contiguous or memory.device_id != self._device:
-                    return None
-                start, nbytes, owner = memory.ptr, arg.nbytes, arg
-                dtype = arg.dtype
+            if type(arg) is self._cupy_array:
+                span = self._cupy_span(slot, arg, access)
                 uses_cupy = True
-            elif cls in self._torch_tensors:
-                dtype = arg.dtype
-                if (
-                    arg.get_device() != self._device  # which is -1 on the host
-                    or not arg.is_contiguous()
-                    or (access != READ and arg.requires_grad)
-                    or arg.is_nested
-                    or arg.is_conj()
-                    or arg.is_neg()
-                ):
-                    return None
-                start, nbytes, storage = arg.data_ptr(), arg.nbytes, arg.untyped_storage()
-                if not start or start + nbytes > storage.data_ptr() + storage.nbytes():
-                    return None
-                owner = Borrowed(arg, storage)
+            elif type(arg) in self._torch_tensors:
+                span = self._torch_span(slot, arg, access)
                 uses_torch = True
             elif isinstance(arg, SchedulerArray):
-                view = arg._view
-                if view is None or arg._place is not place or view.owner.released:
-                    return None
-                if not (view.contiguous and view.writable and view.producer is None):
-                    return None
-                arg, start, nbytes, owner = view, view.address, view.nbytes, view.owner
-                dtype = view.dtype
-            elif arg is None:
-                values[slot.index] = 0
-                continue
-            elif cls is int and slot.untyped:
+                span = self._own_span(slot, arg, access)
+            elif arg is None or (slot.untyped and type(args[slot.index]) is int):
+                packer.put_address(slot.offset, arg or 0)
                 continue
             else:
                 return None
 
-            group = slot.groups.get(dtype)
-            if group != 1 and (group is None or arg.shape[-1] % group):
+            if span is None or span.start == span.end or span.start % slot.alignment:
                 return None
-            address = start  # the same number, in C when this is compiled
-            if not nbytes or address % slot.alignment:
-                return None
-            values[slot.index] = start
-            spans.append((start, address + nbytes, access, owner))
+            packer.put_address(slot.offset, span.start)
+            spans.append(span)
 
-        arguments = self._pack(*values)
-        if self._has_extents and not self._extents_fit(values, spans):
+        arguments = packer.packed()
+        if self._has_extents and not self._extents_fit(arguments, spans):
             return None
+        producers = self._producers(uses_cupy, uses_torch)
+        return None if producers is None else Bound(arguments, spans, producers, ())
 
+    def _cupy_span(self, slot: PointerSlot, array: Any, access: int) -> Span | None:
+        memory = array.data
+        if not (slot.takes(array) and array._c_contiguous and memory.device_id == self._device):
+            return None
+        start, size = memory.ptr, array.size  # which takes a third as long as `nbytes`
+        return new_span(start, start + size * slot.itemsize, access, array)
+
+    def _torch_span(self, slot: PointerSlot, tensor: Any, access: int) -> Span | None:
+        if (
+            not slot.takes(tensor)
+            or tensor.get_device() != self._device  # which is -1 on the host
+            or not tensor.is_contiguous()
+            or (access != READ and tensor.requires_grad)
+            or tensor.is_nested
+            or (slot.is_complex and tensor.is_conj())
+            or tensor.is_neg()
+        ):
+            return None
+        start, nbytes, storage = tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage()
+        skipped, room = tensor.storage_offset(), storage.nbytes()
+        skipped *= slot.itemsize
+        if start <= skipped or skipped + nbytes > room:  # its storage is missing, or has shrunk
+            return None
+        return new_span(start, start + nbytes, access, Borrowed(tensor, storage))
+
+    def _own_span(self, slot: PointerSlot, array: SchedulerArray, access: int) -> Span | None:
+        view = array._view
+        if view is None or array._place is not self._place or view.owner.released:
+            return None
+        if not (view.contiguous and view.writable and view.producer is None and slot.takes(view)):
+            return None
+        return new_span(view.start, view.end, access, view.owner)
+
+    def _producers(self, uses_cupy: bool, uses_torch: bool) -> tuple[Producer, ...] | None:
         producers: tuple[Producer, ...] = ()
         if uses_cupy:
             stream = self._cupy_stream(self._device)
             handle = stream.ptr
             if handle <= PER_THREAD_STREAM:
                 producers = _AFTER_LEGACY_STREAM
-            elif place.is_capturing(handle):
+            elif self._place.is_capturing(handle):
                 return None
             else:
                 producers = ((handle, stream),)
         if uses_torch:
             handle = self._torch_stream(self._device)
             if handle <= PER_THREAD_STREAM:
+                if not producers:
+                    return _AFTER_LEGACY_STREAM
                 handle = LEGACY_STREAM
-            elif place.is_capturing(handle):
+            elif self._place.is_capturing(handle):
                 return None
             if not producers or producers[0][0] != handle:
                 producers += ((handle, None),)
-        return Bound(arguments, spans, producers, ())
+        return producers
 
-    def _extents_fit(self, values: list[Any], spans: list[Span]) -> bool:
+    def _extents_fit(self, arguments: bytes, spans: list[Span]) -> bool:
         if len(spans) != len(self._pointers):  # a null leaves them out of step
             return False
+        values = self.rules.layout.unpack(arguments)
         for index, slot in enumerate(self._pointers):
             if slot.extent is not None:
                 span = spans[index]
-                if not 0 <= slot.extent(values) * slot.pointee_size <= span[1] - span[0]:
+                if not 0 <= slot.extent(values) * slot.pointee_size <= span.end - span.start:
                     return False
         return True
 

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .views import ArrayView, Producer, Span
+from .._describe.spans import Span
+from .views import ArrayView, Producer
+
+try:
+    import cython
+except ImportError:
+    from .._describe import uncompiled as cython
 
 
 class HostArgument:
@@ -19,6 +25,9 @@ class HostArgument:
         self.alignment = alignment
 
 
+@cython.freelist(1)
+@cython.no_gc
+@cython.cclass
 class Bound:
     """Arguments that fit their kernel."""
 

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from .._describe.access import READ, READWRITE, Marked, Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.extents import Extent, names_in, parse_extent
 from .._describe.parameters import CType, Kind, Parameter
 from .arrays import find_view, permitted_access
+from .dtypes import lane_dtype
 from .elements import check_elements
 from .frameworks import how_to_make_contiguous, is_a, source_of
 from .scalars import FLOAT_CODES, shown, wrong_type
 from .views import ArrayView, Place
 
 _SIGNED_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
+_USUAL: dict[str, tuple[Any, float, float]] = {
+    **{code: (int, np.iinfo(code).min, min(np.iinfo(code).max, 2**63 - 1)) for code in "bBhHiIqQ"},
+    **{code: (float, float(np.finfo(code).min), float(np.finfo(code).max)) for code in "fd"},
+    "?": (bool, 0, 1),
+}
 _UNTYPED = (Kind.BITS, Kind.INTEGER_BITS)
 _MAX_REMEMBERED_DTYPES = 32
 
@@ -29,49 +36,55 @@ def takes_arrays(ctype: CType) -> bool:
 class ValueSlot:
     """A parameter that is passed by value.
 
-    `code` is its `struct` format. That packs any value of the type `usual` correctly, or fails.
+    `code` is its `struct` format. A value of the type `usual`, from `least` to `most`, needs no
+    other check. One of `numpy_type` can be made `usual` with nothing lost.
     """
-
-    __slots__ = ("code", "ctype", "index", "offset", "unpack", "usual", "what")
 
     def __init__(self, index: int, parameter: Parameter, what: str) -> None:
         self.index = index
         self.offset = parameter.offset
         self.ctype = parameter.type
         self.what = what
-        self.code, self.usual = _format(parameter.type)
-        self.unpack = struct.Struct("<" + self.code).unpack
+        self.size = parameter.type.size
+        self.code = _code(parameter.type)
+        self.usual, self.least, self.most = _USUAL.get(self.code, (None, 0, 0))
+        lane = lane_dtype(parameter.type)
+        self.numpy_type = lane.type if self.usual and lane is not None else None
 
 
-def _format(ctype: CType) -> tuple[str, type | None]:
+def _code(ctype: CType) -> str:
     if ctype.lanes == 1 and ctype.size in _SIGNED_CODES:
         if ctype.kind is Kind.FLOAT:
-            return FLOAT_CODES[ctype.size], float
+            return FLOAT_CODES[ctype.size]
         if ctype.kind is Kind.BOOL:
-            return "?", bool
+            return "?"
         if ctype.kind is Kind.UINT:
-            return _SIGNED_CODES[ctype.size].upper(), int
+            return _SIGNED_CODES[ctype.size].upper()
         if ctype.kind in (Kind.INT, Kind.CHAR, *_UNTYPED):
-            return _SIGNED_CODES[ctype.size], int
-    return f"{ctype.size}s", None
+            return _SIGNED_CODES[ctype.size]
+    return f"{ctype.size}s"
 
 
 class PointerSlot:
     """A parameter that takes arrays. If it is `untyped`, it takes 8-byte values too.
 
-    `groups` remembers each dtype that was accepted, as its framework spells it, and how many
-    elements of that type make one pointee.
+    It remembers each dtype that was accepted, as its framework spells it, and how many elements
+    of that type make one pointee.
     """
 
     __slots__ = (
+        "_dtype",
+        "_group",
+        "_known",
         "access",
         "alignment",
         "code",
         "ctype",
         "extent",
         "extent_text",
-        "groups",
         "index",
+        "is_complex",
+        "itemsize",
         "offset",
         "pointee_size",
         "untyped",
@@ -92,11 +105,22 @@ class PointerSlot:
         self.access = READ if pointee is not None and pointee.const else READWRITE
         self.alignment = sized.alignment if sized else 1
         self.pointee_size = sized.size if sized else 1
-        self.groups: dict[object, int] = {}
+        self._known: dict[object, tuple[int, int, bool]] = {}
+        self._dtype: object = None
+        self._group = self.itemsize = 0
+        self.is_complex = False  # only such a tensor can be waiting to be conjugated
         self.extent_text = parameter.extent or ""
         self.extent: Extent | None = None
         if parameter.extent is not None:
             self.extent = parse_extent(parameter.extent, integers)
+
+    def takes(self, array: Any) -> bool:
+        """Whether `check` has passed such elements. It sets `itemsize` and `is_complex`."""
+        dtype = array.dtype
+        if dtype is not self._dtype:
+            self._group, self.itemsize, self.is_complex = self._known.get(dtype, (0, 0, False))
+            self._dtype = dtype
+        return self._group == 1 or (self._group > 1 and not array.shape[-1] % self._group)
 
     def check(self, argument: object, place: Place) -> tuple[ArrayView, int] | None:
         """Return the argument's view and access, or None if it is a value for an untyped slot."""
@@ -125,9 +149,11 @@ class PointerSlot:
         return view, permitted_access(view, access, self.what)
 
     def _remember(self, view: ArrayView, group: int) -> None:
-        if len(self.groups) < _MAX_REMEMBERED_DTYPES:
+        if len(self._known) < _MAX_REMEMBERED_DTYPES:
             source: Any = source_of(view)
-            self.groups[source.dtype if is_a(source, "torch", "Tensor") else view.dtype] = group
+            dtype = source.dtype if is_a(source, "torch", "Tensor") else view.dtype
+            self._known[dtype] = group, view.dtype.itemsize, getattr(dtype, "is_complex", False)
+            self._dtype = None
 
     def _not_contiguous(self, view: ArrayView) -> ArgumentError:
         return ArgumentError(

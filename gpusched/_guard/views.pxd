@@ -1,2 +1,5 @@
+cimport cython
+
+@cython.final
 cdef class Borrowed:
     cdef readonly object array, hold

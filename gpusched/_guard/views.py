@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.info import MemoryKind, PointerInfo
 
-Span = tuple[int, int, int, object]
-"""Start, end, access and owner. Holding the owner keeps the memory alive."""
+try:
+    import cython
+except ImportError:
+    from .._describe import uncompiled as cython
 
 Producer = tuple[int, object]
 """A CUDA stream's handle, and an object that keeps that stream alive."""
@@ -118,6 +120,8 @@ class SchedulerArray:
     _view: ArrayView | None
 
 
+@cython.freelist(1024)
+@cython.cclass
 class Borrowed:
     """The owner of memory that its array alone does not keep alive.
 

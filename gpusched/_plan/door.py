@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
+from .lines import Link
 from .turns import Turns
 
 
 class Claim:
     """A request for one place in the queue, and for `nbytes` of staging memory."""
 
-    __slots__ = ("granted", "lane", "nbytes", "priority", "tenant")
+    __slots__ = ("granted", "nbytes", "priority", "tenant", "turn")
 
     def __init__(self, priority: int, tenant: Hashable, nbytes: int) -> None:
         self.priority = priority
         self.tenant = tenant
         self.nbytes = nbytes
-        self.lane = (tenant, nbytes > 0)  # so that waiting for memory holds up no plain launch
         self.granted = False
+        self.turn: Link  # while it waits
 
 
 class Door:
@@ -54,7 +55,8 @@ class Door:
                 del self._by_tenant[tenant]
 
     def wait(self, claim: Claim) -> None:
-        self.waiting.add(claim, claim.priority, claim.lane, False)
+        lane = claim.tenant, claim.nbytes > 0  # so that waiting for memory holds up no plain launch
+        claim.turn = self.waiting.add(claim, claim.priority, lane, False)
 
     def withdraw(self, claim: Claim) -> None:
         """Undo `wait`, whether or not the claim has been granted since."""
@@ -62,7 +64,7 @@ class Door:
             self.leave(claim.tenant)
             self.staged -= claim.nbytes
         else:
-            self.waiting.remove(claim, claim.priority, claim.lane, False)
+            self.waiting.remove(claim.turn, False)
 
     def grant(self) -> Claim | None:
         """Take a place for the best waiting claim that fits, and return it."""
@@ -76,7 +78,7 @@ class Door:
             if claim.nbytes and (saving_up or not self._has_memory(claim.nbytes)):
                 saving_up = True
                 continue
-            self.waiting.remove(claim, claim.priority, claim.lane, True)
+            self.waiting.remove(claim.turn, True)
             self._take(claim.tenant, claim.nbytes)
             claim.granted = True
             return claim

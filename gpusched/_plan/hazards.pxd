@@ -1,30 +1,30 @@
 cimport cython
 
-from .node cimport Node
+from .._describe.spans cimport Span, address_t, new_span
+from .node cimport Node, join
+from .segments cimport Segment, SegmentMap, new_segment
 
-cdef int ACCUMULATE, READ
+cdef int ACCUMULATE, READ, WRITE
+cdef Py_ssize_t FEW_SPANS
 
-cdef class Segment:
-    cdef public object start, end
-    cdef public Node last
-    cdef public int access
-    cdef public set sharers
-
-    cpdef bint is_idle(self)
-    cpdef use(self, Node node, int access)
-    cdef _take(self, Node node)
-    cpdef share(self, Node node)
-
+@cython.final
 cdef class Hazards:
-    cdef dict _segments
-    cdef object _starts
+    cdef SegmentMap _segments
     cdef Py_ssize_t _sweep_at
 
-    @cython.locals(segment=Segment, span=tuple)
+    cpdef sweep(self)
+    @cython.locals(span=Span)
     cpdef add(self, Node node, spans)
-    cdef _add_new_ranges(self, Node node, spans)
-    @cython.locals(segment=Segment, merged=Segment)
-    cdef Segment _claim(self, start, end)
     @cython.locals(segment=Segment)
-    cdef list _overlapping(self, start, end)
-    cdef Segment _insert(self, Segment segment)
+    cpdef bint has_writer(self, address_t start, address_t end)
+    @cython.locals(segment=Segment)
+    cdef Segment _claim(self, address_t start, address_t end)
+    @cython.locals(segment=Segment, merged=Segment)
+    cdef Segment _merge(self, list covered, address_t start, address_t end)
+    @cython.locals(segment=Segment)
+    cdef Segment _insert(self, address_t start, address_t end, Node last, int access)
+
+@cython.locals(span=Span, other=Span)
+cdef _disjoint(spans)
+@cython.locals(span=Span, other=Span)
+cdef bint _any_overlap(spans)

@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
+try:
+    import cython
+except ImportError:
+    from .._describe import uncompiled as cython
+
+
 if TYPE_CHECKING:
-    from .._guard.arrays import Span
+    from .._describe.spans import Span
+    from .lines import Link
     from .spoils import Failure, Spoil
     from .streams import Stream
 
@@ -21,6 +28,19 @@ NO_URGENCY: Final = -(2**63)
 """That of a node which never gets a turn, so that whoever waits for it lends through it."""
 
 
+@cython.freelist(256)
+@cython.no_gc
+@cython.cclass
+class Wait:
+    """The last job on one stream that a node must wait for, and the same for another stream."""
+
+    __slots__ = ("next", "stream", "ticket")
+
+    stream: Stream
+    ticket: int
+    next: Wait | None
+
+
 class Node:
     """A node passes two points, each only after all its predecessors have.
 
@@ -30,13 +50,12 @@ class Node:
 
     __slots__ = (
         "after",
+        "age",
         "blockers",
         "failure",
         "finished",
         "frontier",
-        "groups",
         "healed",
-        "in_line",
         "is_cooperative",
         "kind",
         "priority",
@@ -48,6 +67,7 @@ class Node:
         "successors",
         "tenant",
         "ticket",
+        "turn",
         "unfinished",
         "unreleased",
         "urgency",
@@ -78,12 +98,12 @@ class Node:
         self.unfinished = 1  # predecessors, and its own work
         self.blockers: list[Node] | None = None  # the predecessors that were unreleased
         self.successors: list[Node] | None = None
-        self.groups: list[set[Node]] | None = None  # the sets of sharers that it is in
-        self.in_line = False  # queued, and not waiting aside for a predecessor
+        self.age: Link | None = None  # while it is queued: its place among all that are
+        self.turn: Link | None = None  # and in its line, unless it waits aside for a predecessor
 
         self.stream: Stream | None = None
         self.ticket = 0
-        self.frontier: dict[Stream, int] | None = None  # the last ticket to wait for, by stream
+        self.frontier: Wait | None = None
 
     def follow(self, predecessor: Node) -> None:
         """Order this node, which is being admitted, after another."""
@@ -108,15 +128,32 @@ class Node:
     def wait_on_device_for(self, predecessor: Node) -> None:
         if predecessor.stream is not None:
             self._wait_for(predecessor.stream, predecessor.ticket)
-        elif predecessor.frontier is not None:  # it has no ticket, so take those it would wait for
-            for stream, ticket in predecessor.frontier.items():
-                self._wait_for(stream, ticket)
+            return
+        wait = predecessor.frontier  # it has no ticket, so take those that it would wait for
+        while wait is not None:
+            self._wait_for(wait.stream, wait.ticket)
+            wait = wait.next
 
     def _wait_for(self, stream: Stream, ticket: int) -> None:
-        if self.frontier is None:
-            self.frontier = {stream: ticket}
-        elif ticket > self.frontier.get(stream, 0):
-            self.frontier[stream] = ticket
+        wait = self.frontier
+        while wait is not None:
+            if wait.stream is stream:
+                wait.ticket = max(wait.ticket, ticket)
+                return
+            wait = wait.next
+        wait = Wait.__new__(Wait)
+        wait.stream = stream
+        wait.ticket = ticket
+        wait.next = self.frontier
+        self.frontier = wait
+
+    def tickets_ahead(self) -> list[int]:
+        """The last job that it follows on each stream, finished or not."""
+        tickets, wait = [], self.frontier
+        while wait is not None:
+            tickets.append(wait.ticket)
+            wait = wait.next
+        return tickets[::-1]
 
 
 def join(nodes: Sequence[Node]) -> Node | None:

@@ -9,6 +9,7 @@ from .window cimport Window
 
 cdef int DEVICE, HOST, NO_OP
 
+@cython.final
 cdef class Planner:
     cdef public Hazards hazards
     cdef public Spoils spoils
@@ -33,5 +34,5 @@ cdef class Planner:
     @cython.locals(successor=Node)
     cdef _release_one(self, Node node)
     cdef _count_down(self, Node node)
-    @cython.locals(successor=Node, group=set)
+    @cython.locals(successor=Node)
     cdef _finish(self, Node node)

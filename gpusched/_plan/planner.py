@@ -13,7 +13,7 @@ from .streams import Stream, Streams
 from .window import Window
 
 if TYPE_CHECKING:
-    from .._guard.arrays import Span
+    from .._describe.spans import Span
 
 
 class Planner:
@@ -70,7 +70,7 @@ class Planner:
 
     def hand_over(self, node: Node, stream: Stream | None, ticket: int, now: float) -> None:
         """The pump has taken `node`."""
-        if node.in_line:
+        if node.age is not None:
             self.queue.remove(node, True)
         node.stream = stream
         node.ticket = ticket
@@ -173,9 +173,6 @@ class Planner:
     def _finish(self, node: Node) -> None:
         node.finished = True
         self.finished.append(node)
-        if node.groups is not None:
-            for group in node.groups:
-                group.discard(node)
         if node.successors is not None:
             for successor in node.successors:
                 successor.unfinished -= 1
@@ -183,5 +180,5 @@ class Planner:
                     self._cascade.append(successor)
                 elif successor.unfinished == 1 and successor.kind == HOST:
                     self.runnable.append(successor)
-        node.groups = node.successors = node.frontier = node.healed = None
+        node.successors = node.frontier = node.healed = None
         node.spans = node.after = ()

@@ -1,12 +1,16 @@
 cimport cython
 
+from .lines cimport Line
 from .node cimport Node
 from .turns cimport Turns
 from .window cimport Window
 
+cdef long long OLD_SHARE
+
+@cython.final
 cdef class Queue:
     cdef Turns _turns
-    cdef object _by_age
+    cdef Line _by_age
     cdef long long _turns_since_oldest
     cdef public long long count
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from typing import Final
 
+from .lines import Line
 from .node import DEVICE, Node
 from .turns import Turns
 from .window import Window
@@ -22,26 +22,32 @@ class Queue:
 
     def __init__(self) -> None:
         self._turns = Turns()
-        self._by_age: OrderedDict[Node, None] = OrderedDict()
+        self._by_age = Line()
         self._turns_since_oldest = 0
         self.count = 0
 
     def add(self, node: Node) -> None:
-        self._by_age[node] = None
+        node.age = self._by_age.add(node, False)
         self.count += 1
         self._step_in(node, False)
 
     def remove(self, node: Node, served: bool) -> None:
+        assert node.age is not None
         if served:
-            is_oldest = node is next(iter(self._by_age))
+            is_oldest = node.age is self._by_age.first
             self._turns_since_oldest = 0 if is_oldest else self._turns_since_oldest + 1
-        del self._by_age[node]
+        self._by_age.remove(node.age)
+        node.age = None
         self.count -= 1
         self._step_out(node, served)
 
+    def clear(self) -> None:
+        while self.count:
+            self.remove(self._by_age.front(), False)
+
     def wake(self, node: Node) -> None:
         """The last of the node's predecessors has been released."""
-        if not node.in_line:
+        if node.turn is None:
             self._step_in(node, True)
 
     def top_urgency(self) -> int:
@@ -50,7 +56,7 @@ class Queue:
     def best(self, now: float, window: Window) -> Node | None:
         """The node to hand over next, of those that can be."""
         if self._turns_since_oldest >= OLD_SHARE - 1 and self.count:
-            oldest = next(iter(self._by_age))
+            oldest: Node = self._by_age.front()
             is_due = not oldest.unreleased and now - oldest.queued_at >= OLD_AFTER
             if is_due and window.has_room(oldest.urgency):
                 return oldest
@@ -77,10 +83,9 @@ class Queue:
                 self._step_in(ancestor, True)
 
     def _step_in(self, node: Node, first: bool) -> None:
-        node.in_line = True
-        self._turns.add(node, node.urgency, node.tenant, first)
+        node.turn = self._turns.add(node, node.urgency, node.tenant, first)
 
     def _step_out(self, node: Node, served: bool) -> None:
-        if node.in_line:
-            node.in_line = False
-            self._turns.remove(node, node.urgency, node.tenant, served)
+        if node.turn is not None:
+            self._turns.remove(node.turn, served)
+            node.turn = None

@@ -73,29 +73,30 @@ class Spoils:
         for spoil in node.healed or ():
             self._add(spoil)
         node.healed = None
-        for start, end, access, allocation in node.spans:
-            if access != READ:
-                assert callable(allocation)
+        for span in node.spans:
+            if span.access != READ:
+                start, end = span.start, span.end
                 earlier = self._overlapping(start, end, node)
                 if len(earlier) < MOST_LAYERS:
                     # Hearing of this failure says nothing of an unrelated one beneath it.
                     earlier = [spoil for spoil in earlier if spoil.failure.first is failure.first]
                 self._cut(earlier, start, end)
-                self._add(Spoil(start, end, node.serial, failure, allocation))
+                self._add(Spoil(start, end, node.serial, failure, span.owner))
 
     def find(self, node: Node) -> Failure | None:
         """The failure that has spoiled something which `node` reads, if any has."""
-        for start, end, access, _ in node.spans:
-            if access != WRITE:
-                for spoil in self._overlapping(start, end, node):
+        for span in node.spans:
+            if span.access != WRITE:
+                for spoil in self._overlapping(span.start, span.end, node):
                     if spoil.failure.stops(node):
                         return spoil.failure
         return None
 
     def heal(self, node: Node) -> None:
         """`node` is going to run, so what it overwrites is good again."""
-        for start, end, access, _ in node.spans:
-            if access == WRITE and (covered := self._overlapping(start, end, node)):
+        for span in node.spans:
+            start, end = span.start, span.end
+            if span.access == WRITE and (covered := self._overlapping(start, end, node)):
                 self._cut(covered, start, end)
                 node.healed = (node.healed or []) + [
                     spoil._replace(start=max(start, spoil.start), end=min(end, spoil.end))

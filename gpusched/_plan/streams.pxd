@@ -1,33 +1,36 @@
 cimport cython
 
-from .node cimport Node
+from .node cimport Node, Wait
 
 cdef double STUCK_AFTER
 cdef long long STUCK_LOAD
 
 cdef class Level
 
+@cython.final
 cdef class Stream:
     cdef public object handle, index
     cdef public Level level
     cdef public long long load, tail, finished
     cdef public double progress_at
 
+@cython.final
 cdef class Level:
     cdef public list streams, idle
 
     @cython.locals(stream=Stream, best=Stream, load=cython.longlong, lightest=cython.longlong)
     cpdef Stream choose(self, double now)
 
+@cython.final
 cdef class Streams:
     cdef list _levels
     cdef long long _lowest, _highest
 
     cpdef Level level(self, long long priority)
-    @cython.locals(stream=Stream, ticket=cython.longlong)
+    @cython.locals(stream=Stream, wait=Wait)
     cpdef Stream choose(self, Node node, double now)
     cpdef occupy(self, Stream stream, long long ticket, double now)
     cpdef vacate(self, Stream stream, long long ticket, double now)
 
-@cython.locals(other=Stream)
+@cython.locals(wait=Wait)
 cpdef waits(Node node, Stream stream)

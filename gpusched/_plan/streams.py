@@ -67,11 +67,13 @@ class Streams:
         if node.is_cooperative:  # two grids that each need the whole device must not interleave
             return self.level(0).streams[0]
         level = self.level(node.urgency)
-        if node.frontier is not None:
-            for stream, ticket in node.frontier.items():
-                # Right behind its producer it needs no event, and waits for nothing else.
-                if stream.tail == ticket and stream.load and stream.level is level:
-                    return stream
+        wait = node.frontier
+        while wait is not None:
+            stream = wait.stream
+            # Right behind its producer it needs no event, and waits for nothing else.
+            if stream.tail == wait.ticket and stream.load and stream.level is level:
+                return stream
+            wait = wait.next
         return level.choose(now)
 
     def occupy(self, stream: Stream, ticket: int, now: float) -> None:
@@ -91,21 +93,19 @@ class Streams:
 
 def waits(node: Node, stream: Stream | None) -> Sequence[int]:
     """The tickets that a node on `stream` must wait for."""
-    if node.frontier is None:
-        return ()
-    return [
-        ticket
-        for other, ticket in node.frontier.items()
-        if other is not stream and ticket > other.finished
-    ]
+    tickets: tuple[int, ...] = ()
+    wait = node.frontier
+    while wait is not None:
+        if wait.stream is not stream and wait.ticket > wait.stream.finished:
+            tickets = (wait.ticket, *tickets)
+        wait = wait.next
+    return tickets
 
 
 def follows_only_the_tail(node: Node, stream: Stream) -> bool:
     """Whether the node's one unfinished predecessor is the last job on `stream`."""
-    frontier = node.frontier
     return (
-        frontier is not None
-        and frontier.get(stream) == stream.tail
+        stream.tail in node.tickets_ahead()
         and node.unfinished == 2  # itself and one more
         and not waits(node, stream)
     )

@@ -2,56 +2,81 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 from sortedcontainers import SortedList
 
+from .lines import Line, Link
+
+
+class Tier(Line):
+    """The lanes of one priority, in the order of their turns."""
+
+    __slots__ = ("lanes", "priority")
+
+    def __init__(self, priority: int) -> None:
+        Line.__init__(self)
+        self.priority = priority
+        self.lanes: dict[Hashable, Lane] = {}  # by tenant
+
+
+class Lane(Line):
+    """The items of one tenant at one priority."""
+
+    __slots__ = ("place", "tenant", "tier")
+
+    def __init__(self, tier: Tier, tenant: Hashable) -> None:
+        Line.__init__(self)
+        self.tier = tier
+        self.tenant = tenant
+        self.place: Link  # in its tier
+
 
 class Turns:
     def __init__(self) -> None:
-        self._levels: dict[int, OrderedDict[Hashable, OrderedDict[Any, None]]] = {}
+        self._tiers: dict[int, Tier] = {}
         self._priorities: SortedList[int] = SortedList()
         self.top = 0
         self.count = 0
 
-    def add(self, item: Any, priority: int, tenant: Hashable, first: bool) -> None:
-        level = self._levels.get(priority)
-        if level is None:
-            level = self._levels[priority] = OrderedDict()
+    def add(self, item: Any, priority: int, tenant: Hashable, at_front: bool) -> Link:
+        tier = self._tiers.get(priority)
+        if tier is None:
+            tier = self._tiers[priority] = Tier(priority)
             self._priorities.add(priority)
             self.top = self._priorities[-1]
-        lane = level.get(tenant)
+        lane = tier.lanes.get(tenant)
         if lane is None:
-            lane = level[tenant] = OrderedDict()
-        lane[item] = None
-        if first:
-            lane.move_to_end(item, last=False)
+            lane = tier.lanes[tenant] = Lane(tier, tenant)
+            lane.place = tier.add(lane, False)
         self.count += 1
+        return lane.add(item, at_front)
 
-    def remove(self, item: Any, priority: int, tenant: Hashable, served: bool) -> None:
-        """Take `item` out. If it was `served`, that was its tenant's turn."""
-        level = self._levels[priority]
-        lane = level[tenant]
-        del lane[item]
+    def remove(self, link: Link, served: bool) -> None:
+        """Take an item out. If it was `served`, that was its tenant's turn."""
+        lane: Lane = link.line
+        tier = lane.tier
+        lane.remove(link)
         self.count -= 1
-        if not lane:
-            del level[tenant]
+        if lane.first is None:
+            tier.remove(lane.place)
+            del tier.lanes[lane.tenant]
         elif served:
-            level.move_to_end(tenant)
-        if not level:
-            del self._levels[priority]
-            self._priorities.remove(priority)
-            self.top = self._priorities[-1] if self._levels else 0
+            tier.send_to_back(lane.place)
+        if tier.first is None:
+            del self._tiers[tier.priority]
+            self._priorities.remove(tier.priority)
+            self.top = self._priorities[-1] if self._tiers else 0
 
     def best(self) -> Any:
         """Whose turn it is. The line must not be empty."""
-        level = self._levels[self.top]
-        return next(iter(level[next(iter(level))]))
+        tier = self._tiers[self.top]
+        lane: Lane = tier.front()
+        return lane.front()
 
     def heads(self) -> Iterator[Any]:
         """The first item of every tenant at every priority, best first."""
         for priority in reversed(self._priorities):
-            for lane in self._levels[priority].values():
-                yield next(iter(lane))
+            for lane in self._tiers[priority]:
+                yield lane.front()

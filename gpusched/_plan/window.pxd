@@ -1,12 +1,14 @@
 cimport cython
 
+@cython.final
 cdef class Window:
     cdef public long long largest, smallest, size, used
+    cdef long long _plain
     cdef dict _by_priority
 
-    cpdef take(self, priority, long long weight)
-    cpdef give_back(self, priority, long long weight)
+    cpdef take(self, long long priority, long long weight)
+    cpdef give_back(self, long long priority, long long weight)
     @cython.locals(rivals=cython.longlong)
-    cpdef bint has_room(self, priority)
+    cpdef bint has_room(self, long long priority)
     @cython.locals(needed=cython.longlong)
     cpdef adapt(self, long long finished)

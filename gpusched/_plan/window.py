@@ -20,25 +20,26 @@ class Window:
         self.smallest = min(SMALLEST, largest)
         self.size = self.smallest
         self.used = 0
+        self._plain = 0  # of priority 0, which is most work and so is spared a lookup
         self._by_priority: dict[int, int] = {}
 
     def take(self, priority: int, weight: int) -> None:
         self.used += weight
-        self._by_priority[priority] = self._by_priority.get(priority, 0) + weight
-
-    def give_back(self, priority: int, weight: int) -> None:
-        self.used -= weight
-        left = self._by_priority[priority] - weight
-        if left:
+        if not priority:
+            self._plain += weight
+        elif left := self._by_priority.get(priority, 0) + weight:
             self._by_priority[priority] = left
         else:
             del self._by_priority[priority]
+
+    def give_back(self, priority: int, weight: int) -> None:
+        self.take(priority, -weight)
 
     def has_room(self, priority: int) -> bool:
         if self.used < self.size:
             return True
         # Work of lower priority does not count against the room that is kept for this one.
-        rivals = 0
+        rivals = self._plain if priority <= 0 else 0
         for other, weight in self._by_priority.items():
             if other >= priority:
                 rivals += weight

@@ -8,9 +8,16 @@ from typing import Any
 
 import numpy as np
 
+try:
+    import cython
+except ImportError:
+    from .._describe import uncompiled as cython
+
 Convert = Callable[[Sequence[object]], tuple[Any, ...]]
 
 
+@cython.freelist(1)
+@cython.cclass
 class LaunchCall:
     __slots__ = ("args", "attrs", "block", "grid", "kernel", "shared", "total", "touches")
 

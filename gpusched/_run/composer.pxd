@@ -1,8 +1,14 @@
+cimport cython
+
+from .._describe.spans cimport new_span
 from .._guard.bound cimport Bound
 from .calls cimport LaunchCall
 from .op cimport Op
 from .shapes cimport LoadedKernel, Shape
 
+cdef object Kernel
+
+@cython.final
 cdef class Composer:
     cdef dict _kernels
     cdef object _memory, _place, _device

@@ -8,8 +8,8 @@ from typing import Any
 from .._describe.errors import UnsupportedFeature, ValidationError
 from .._describe.info import DeviceInfo
 from .._describe.kernel import Kernel
+from .._describe.spans import new_span
 from .._guard.arrays import NeedsExport, Place, Producer, check_producer, named_stream
-from ..backend import Opcode
 from .batch import Batch, require_kernel
 from .calls import Call, CopyCall, LaunchCall
 from .escort import Escort
@@ -19,8 +19,6 @@ from .op import Op
 from .recipe import Recipe
 from .reuse import Prepared
 from .shapes import LoadedKernel, NeedsClusterCount
-
-LAUNCH = Opcode.LAUNCH
 
 
 class Composer:
@@ -61,7 +59,8 @@ class Composer:
             recipe.add_launch(shape, bound, call.touches)
             self._follow_recipe(op, recipe.seal())
         else:
-            op.commands = ((LAUNCH, shape.plan, bound.arguments),)
+            op.plan = shape.plan
+            op.arguments = bound.arguments
             op.spans = bound.spans
             op.holds = shape
             op.producers = bound.producers
@@ -97,7 +96,10 @@ class Composer:
 
     def _follow_recipe(self, op: Op, recipe: Recipe) -> None:
         op.holds = recipe
-        op.spans = recipe.spans
+        op.spans = [
+            new_span(start, end, access, owner)
+            for (start, end), (access, owner) in recipe.uses.items()
+        ]
         op.weight = recipe.weight
         op.is_cooperative = recipe.is_cooperative
         op.producers = tuple(recipe.producers.items())

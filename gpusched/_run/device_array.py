@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .._describe.access import READ
 from .._describe.errors import ArgumentError, ValidationCode
+from .._describe.spans import new_span
 from .._guard.arrays import BFLOAT16, ArrayView, SchedulerArray, canonical, dtype_name, inspect
 from .._plan.node import HOST, Node
 from ..backend import LEGACY_STREAM
@@ -161,7 +162,7 @@ class DeviceArray(SchedulerArray):
                 "A launch that writes this array has not finished. Await it, or "
                 "`await sched.drain()`, before giving the array to another library."
             )
-        reader = Node(HOST, [(view.start, view.end, READ, None)])
+        reader = Node(HOST, [new_span(view.start, view.end, READ, None)])
         reader.serial = planner.serial + 1
         if (failure := planner.blame(reader)) is not None:
             failure.tell(planner.serial)

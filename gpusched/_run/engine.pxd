@@ -6,6 +6,10 @@ from .._plan.planner cimport Planner
 from .._plan.streams cimport Stream, waits
 from .op cimport HostStep, Op
 
+cdef object LAUNCH, perf_counter
+cdef Py_ssize_t CROWD
+
+@cython.final
 cdef class Engine:
     cdef public Planner planner
     cdef public Door door
@@ -14,7 +18,7 @@ cdef class Engine:
     cdef public double oldest_flight_since
     cdef public bint is_halted
     cdef public object pump, loop, reporter, failures, on_fault, on_idle, refusal
-    cdef bint _is_observed, _is_timing
+    cdef bint _is_observed, _is_timing, _was_crowded
     cdef object _host_steps, _submit
 
     cpdef check_open(self)

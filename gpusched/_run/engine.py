@@ -15,7 +15,7 @@ from .._plan.door import Claim, Door
 from .._plan.node import Node
 from .._plan.planner import Planner
 from .._plan.streams import follows_only_the_tail, waits
-from ..backend import Pump
+from ..backend import Opcode, Pump
 from .failures import Failures
 from .host_steps import HostSteps
 from .loops import Loop
@@ -23,6 +23,10 @@ from .op import HostStep, Op
 from .reporting import Reporter
 from .waiters import Waiter
 from .workers import Workers
+
+LAUNCH = Opcode.LAUNCH
+CROWD = 4096
+"""After this many ops were unfinished at once, what is left of them is dropped when all have."""
 
 
 class Engine:
@@ -57,6 +61,7 @@ class Engine:
         self.oldest_flight_since = 0.0
         self.refusal: GpuSchedError | None = None  # set once nothing more may be admitted
         self.is_halted = False
+        self._was_crowded = False
 
     # Going in
 
@@ -69,10 +74,13 @@ class Engine:
         now = perf_counter()
         op.queued_at = now
         self.live[op] = None
+        if len(self.live) > CROWD:
+            self._was_crowded = True
         if op.escort is not None:
             self._host_steps.admit(op, after)
             self.advance(now)
         elif not self.planner.admit(op, op.spans, after):
+            op.spans = tuple(op.spans)  # which the garbage collector soon stops walking
             self.advance(now)
         else:
             self._hand_over(op, now)
@@ -89,7 +97,7 @@ class Engine:
             ticket = op.instead(self.pump, op)
         else:
             stream = self.planner.streams.choose(op, now)
-            commands = op.commands
+            commands = op.commands if op.plan is None else ((LAUNCH, op.plan, op.arguments),)
             if op.eager_commands is not None and follows_only_the_tail(op, stream):
                 commands = op.eager_commands
             ticket = self._submit(stream.handle, commands, waits(op, stream), op.producers)
@@ -102,7 +110,6 @@ class Engine:
         self.planner.hand_over(op, stream, ticket, now)
         if self._is_observed:
             self.reporter.handed_over(op, self.flights)
-        op.commands = ()  # less for the garbage collector to walk
         op.frontier = None
 
     def leave_queue(self, op: Op) -> None:
@@ -143,6 +150,9 @@ class Engine:
 
         self.advance(now)
         if not self.live:
+            if self._was_crowded:
+                self._was_crowded = False
+                planner.hazards.sweep()
             self.on_idle()
         return False
 

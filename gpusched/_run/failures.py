@@ -8,7 +8,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from .._describe.errors import DependencyFailed, GpuSchedError, LaunchCancelled, QueueTimeout
-from .._guard.arrays import Span, allocation_of
+from .._describe.spans import Span, new_span
+from .._guard.arrays import allocation_of
 from .._plan.node import DEVICE, HOST, Node
 from .._plan.spoils import Failure
 from .op import HostStep, Op
@@ -146,6 +147,9 @@ class Failures:
             op.let_go()
         self._engine.live.clear()
         self._engine.flights.clear()
+        # The garbage collector cannot see what these two hold.
+        self._planner.queue.clear()
+        self._planner.hazards.sweep()
 
 
 def _spoilable(node: Node, op: Op) -> list[Span]:
@@ -153,6 +157,6 @@ def _spoilable(node: Node, op: Op) -> list[Span]:
     if not op.was_submitted:
         return []
     return [
-        (start, end, access, weakref.ref(allocation_of(owner)))
-        for start, end, access, owner in node.spans
+        new_span(span.start, span.end, span.access, weakref.ref(allocation_of(span.owner)))
+        for span in node.spans
     ]

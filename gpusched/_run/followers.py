@@ -9,8 +9,9 @@ from .._describe.errors import GpuSchedError
 from .._plan.node import NO_OP, Node
 from .._plan.streams import waits
 from ..backend import Pump
+from . import awaiting
 from .memory import EventLease
-from .op import Op
+from .op import Op, new_op
 
 if TYPE_CHECKING:
     from .intake import Intake
@@ -20,7 +21,7 @@ async def drain(intake: Intake) -> None:
     marker = _follower(0)
     marker.kind = NO_OP
     intake.engine.admit(marker, [op.last_node() for op in intake.engine.live])
-    await intake.outcome(marker)
+    await awaiting.outcome(intake, marker)
 
 
 async def hand_off(intake: Intake, op: Op, stream: object) -> None:
@@ -56,7 +57,7 @@ class Firing:
 
 
 def _follower(priority: int) -> Op:
-    follower = Op("the wait", priority, None)
+    follower = new_op("the wait", priority, None)
     follower.is_counted = False
     return follower
 
@@ -72,7 +73,7 @@ def _follow(intake: Intake, leader: Op, job: Callable[[Pump, Op], int]) -> Op:
 async def _outcome(intake: Intake, follower: Op, leader: Op) -> None:
     """The leader's own error says more than that the follower depended on it."""
     try:
-        await intake.outcome(follower)
+        await awaiting.outcome(intake, follower)
     except GpuSchedError:
         if leader.failure is None:
             raise

@@ -1,4 +1,4 @@
-"""The caller's side of a submission: getting it admitted, and waiting for what comes of it."""
+"""The caller's side of a submission: the steps that admit it, none of which waits."""
 
 from __future__ import annotations
 
@@ -6,24 +6,17 @@ from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
 
-import anyio.lowlevel
-
 from .._describe.errors import GpuSchedError, renewed
 from . import followers, options
 from .composer import Composer
 from .engine import Engine
 from .launch import Launch
 from .lobby import Lobby
-from .op import Op
-from .workers import wait_among
-
-LONGEST_TURN = 0.001
-"""A task that submits without ever having to wait yields to the others this often, in seconds."""
+from .op import Op, new_op
+from .waiters import Waiter
 
 
 class Intake:
-    """Frames that wait hold only the op, so that a traceback that is kept holds no array."""
-
     def __init__(self, engine: Engine, composer: Composer, lobby: Lobby) -> None:
         self.engine = engine
         self.composer = composer
@@ -32,8 +25,8 @@ class Intake:
         self._own_loop = self._running_loop()
         self.lobby = lobby
         self._new_waiter = engine.loop.new_waiter
-        self._raise_if_cancelled = engine.loop.raise_if_cancelled
-        self._last_yield = 0.0
+        self.raise_if_cancelled = engine.loop.raise_if_cancelled
+        self.last_yield = 0.0
 
     def check_thread(self) -> None:
         if self.is_forked or self._running_loop() is not self._own_loop:
@@ -62,7 +55,7 @@ class Intake:
             priority = options.priority(priority)
         if tenant is not None:
             options.check_tenant(tenant)
-        op = Op("launch", priority, tenant)
+        op = new_op("launch", priority, tenant)
         if queue_timeout is not None:
             op.deadline = perf_counter() + options.seconds(queue_timeout, "queue_timeout")
         if type(after) is not tuple or after:
@@ -71,62 +64,18 @@ class Intake:
             op.named_producer = self.composer.producer(stream, "stream=")
         return op
 
-    async def launch(self, op: Op) -> Launch:
-        try:
-            await self._raise_if_cancelled()
-            if not self._enter(op):
-                await self.lobby.enter(op)
-        except BaseException as error:
-            op.drop(error)
-            raise
-
-        op.caller = self._new_waiter()
-        self._admit(op)
-        try:
-            await op.caller
-        except BaseException:
-            self.engine.failures.abandon(op)
-            raise
-        op.caller = None
-        if op.failure is not None:
-            raise self.error_of(op)
-        return Launch(op, self)
-
-    async def submit(self, op: Op) -> Launch:
-        try:
-            await self._raise_if_cancelled()
-            if not self._enter(op):
-                await self.lobby.enter(op)
-        except BaseException as error:
-            op.drop(error)
-            raise
-
-        handle = self._admit_with_handle(op)
-        try:
-            if op.escort is not None and not op.escort.before.released and not op.settled:
-                op.caller = self._new_waiter()
-                await op.caller
-                op.caller = None
-            elif op.queued_at - self._last_yield > LONGEST_TURN:
-                await anyio.lowlevel.cancel_shielded_checkpoint()
-                self._last_yield = perf_counter()
-        except BaseException:
-            self.engine.failures.abandon(op)
-            raise
-        return handle
-
     def submit_nowait(self, op: Op) -> Launch:
         try:
-            if not self._enter(op):
+            if not self.enter(op):
                 self.lobby.enter_nowait(op)
         except BaseException as error:
             op.drop(error)
             raise
         if op.escort is not None:
             op.escort.freeze(self.engine.planner.hazards)
-        return self._admit_with_handle(op)
+        return self.admit_with_handle(op)
 
-    def _enter(self, op: Op) -> bool:
+    def enter(self, op: Op) -> bool:
         """Compose the op and take its place, if neither needs a wait. It must then be admitted."""
         if self.composer.compose(op, op.request) is not None:
             return False
@@ -141,21 +90,22 @@ class Intake:
         else:
             self.engine.admit(op, after)
 
-    def _admit_with_handle(self, op: Op) -> Launch:
+    def admit_with_caller(self, op: Op) -> Waiter:
+        caller = op.caller = self._new_waiter()
+        self._admit(op)
+        return caller
+
+    def admit_with_handle(self, op: Op) -> Launch:
         op.was_submitted = op.has_handle = True
         self._admit(op)
         return Launch(op, self)
 
-    async def outcome(self, op: Op) -> None:
-        if op.settled:
-            await anyio.lowlevel.checkpoint()
-        else:
-            self.check_thread()
-            if op.waiters is None:
-                op.waiters = set()
-            await wait_among(op.waiters, self.engine.loop)
+    def result(self, op: Op) -> Launch:
+        """What `launch` gives its caller, once the op is settled."""
+        op.caller = None
         if op.failure is not None:
             raise self.error_of(op)
+        return Launch(op, self)
 
     def error_of(self, op: Op) -> GpuSchedError:
         """The error to give someone, who then counts as told."""

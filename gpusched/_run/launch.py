@@ -6,7 +6,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
 from .._describe.errors import LaunchCancelled
-from . import followers
+from . import awaiting, followers
 from .op import LaunchState, Op
 from .reporting import log_if_unheard
 
@@ -73,7 +73,7 @@ class Launch:
         return self._wait().__await__()
 
     async def _wait(self) -> Self:
-        await self._intake.outcome(self._op)
+        await awaiting.outcome(self._intake, self._op)
         return self
 
     def __repr__(self) -> str:

@@ -30,6 +30,7 @@ class Op(Node):
     """An op is *settled* once its outcome is known. A dead one finishes later than that."""
 
     __slots__ = (
+        "arguments",
         "caller",
         "cancel_timer",
         "commands",
@@ -45,6 +46,7 @@ class Op(Node):
         "is_orphan",
         "name",
         "named_producer",
+        "plan",
         "producers",
         "request",
         "settled",
@@ -53,7 +55,7 @@ class Op(Node):
         "was_submitted",
     )
 
-    def __init__(self, name: str, priority: int, tenant: Hashable) -> None:
+    def _init(self, name: str, priority: int, tenant: Hashable) -> None:
         self.begin(DEVICE, ())
         self.name = name
         self.priority = priority
@@ -62,6 +64,8 @@ class Op(Node):
 
         self.request: Any = None  # what was asked for, until it has been turned into commands
         self.commands: Sequence[Command] = ()
+        self.plan: Any = None  # with `arguments`, stands for the commands of one plain launch
+        self.arguments = b""
         self.eager_commands: Sequence[Command] | None = None  # may overlap its predecessor's end
         self.instead: Callable[[Pump, Op], int] | None = None  # for a job on none of our streams
         self.producers: Sequence[Producer] = ()
@@ -118,7 +122,15 @@ class Op(Node):
     def let_go(self) -> None:
         self.request = self.holds = self.escort = self.eager_commands = self.instead = None
         self.commands = self.producers = ()
-        self.named_producer = None
+        self.named_producer = self.plan = None
+        self.arguments = b""
+
+
+def new_op(name: str, priority: int, tenant: Hashable) -> Op:
+    """Compiled, this is a C call where a constructor is a Python one."""
+    op = Op.__new__(Op)
+    op._init(name, priority, tenant)
+    return op
 
 
 class HostStep(Node):

@@ -9,12 +9,12 @@ from .._describe.access import READ, READWRITE, WRITE
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.events import LaunchEvent
 from .._describe.info import DeviceInfo
+from .._describe.spans import Span, new_span
 from .._guard.arrays import (
     ArrayView,
     NeedsExport,
     Place,
     Producer,
-    Span,
     canonical,
     dtype_name,
     inspect,
@@ -69,11 +69,10 @@ class Recipe:
         self.place = place
         self._device = device
         self._steps: list[LaunchStep | CopyStep] = []
-        self._spans: dict[tuple[int, int], Span] = {}
         self._owners: list[object] = []
         self._host_uses: list[HostUse] = []
 
-        self.spans: list[Span] = []
+        self.uses: dict[tuple[int, int], tuple[int, object]] = {}  # a range's access and owner
         self.producers: dict[int, object] = {}
         self.events: list[LaunchEvent] = []
         self.regions: list[Region] = []
@@ -129,20 +128,20 @@ class Recipe:
                 self._host_uses.append(HostUse(view, access, False))
             else:
                 producers = [view.producer] if view.producer else []
-                self._use([(view.start, view.end, access, view.owner)], producers)
+                self._use([new_span(view.start, view.end, access, view.owner)], producers)
 
     def _use(self, spans: Iterable[Span], producers: Iterable[Producer]) -> None:
         # Within a step, reads come first: it cannot count on its own writes.
-        for start, end, access, owner in sorted(spans, key=lambda span: span[2] == WRITE):
-            earlier = self._spans.get((start, end))
-            if earlier is not None and earlier[2] != access:
-                access = WRITE if earlier[2] == WRITE else READWRITE
-            self._spans[start, end] = start, end, access, owner
-            self._owners.append(owner)
+        for span in sorted(spans, key=lambda span: span.access == WRITE):
+            access = span.access
+            earlier, _ = self.uses.get((span.start, span.end), (access, None))
+            if earlier != access:
+                access = WRITE if earlier == WRITE else READWRITE
+            self.uses[span.start, span.end] = access, span.owner
+            self._owners.append(span.owner)
         self.producers.update(producers)
 
     def seal(self) -> Recipe:
-        self.spans = list(self._spans.values())
         self.regions = group(self._host_uses)
         self.staged_bytes = sum(region.nbytes for region in self.regions)
         self.weight = max(1, len(self._steps) + 2 * sum(r.has_mirror for r in self.regions))

@@ -50,7 +50,7 @@ class Reporter:
 
     def handed_over(self, op: Op, flights: Mapping[int, Op]) -> None:
         if op.is_counted:
-            tickets = (op.frontier or {}).values()
+            tickets = op.tickets_ahead()
             follows = tuple(flights[ticket].serial for ticket in tickets if ticket in flights)
             self._news.append(("handed_over", _record(op, follows)))
 

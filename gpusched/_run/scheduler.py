@@ -15,11 +15,12 @@ from .._describe.info import DeviceInfo, KernelInfo, PointerInfo
 from .._describe.kernel import Kernel, Module
 from .._guard.arrays import address_of
 from ..backend import Backend
-from . import followers, options, transfers
+from . import awaiting, followers, options, transfers
 from .batch import Batch, require_kernel
 from .calls import CopyCall, LaunchCall
 from .device import OpenDevice
 from .device_array import DeviceArray
+from .intake import Intake
 from .launch import Launch
 from .loops import current_loop
 from .op import Op
@@ -78,6 +79,7 @@ class Scheduler:
         )
         self._was_entered = False
         self._opened: Session | None = None
+        self._intake: Intake | None = None  # the session's, a call nearer
 
     @property
     def _session(self) -> Session:
@@ -109,6 +111,7 @@ class Scheduler:
                 opened(job.value, job.error)
             raise
         self._opened = Session(self, device, loop, workers, self._settings)
+        self._intake = self._opened.intake
         self._opened.engine.reporter.tell("opened")
         return self
 
@@ -165,14 +168,29 @@ class Scheduler:
         arrays, if that is not their framework's current one.
         """
         try:
-            intake = self._session.intake
+            intake = self._intake or self._session.intake
             op = intake.new_op(priority, tenant, queue_timeout, after, stream)
             op.request = LaunchCall(
                 kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
             )
         finally:
             del kernel, args, attrs, touches  # or the traceback of an error would keep them
-        return await intake.launch(op)
+
+        # This is `awaiting.launch`. One more coroutine would add a tenth to the launch's cost.
+        try:
+            await intake.raise_if_cancelled()
+            if not intake.enter(op):
+                await intake.lobby.enter(op)
+        except BaseException as error:
+            op.drop(error)
+            raise
+        caller = intake.admit_with_caller(op)
+        try:
+            await caller
+        except BaseException:
+            intake.engine.failures.abandon(op)
+            raise
+        return intake.result(op)
 
     async def submit(
         self,
@@ -193,14 +211,14 @@ class Scheduler:
     ) -> Launch:
         """Like `launch`, but return once it is admitted and its host arrays have been read."""
         try:
-            intake = self._session.intake
+            intake = self._intake or self._session.intake
             op = intake.new_op(priority, tenant, queue_timeout, after, stream)
             op.request = LaunchCall(
                 kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
             )
         finally:
             del kernel, args, attrs, touches
-        return await intake.submit(op)
+        return await awaiting.submit(intake, op)
 
     def submit_nowait(
         self,
@@ -221,7 +239,7 @@ class Scheduler:
     ) -> Launch:
         """Like `submit`, for a loaded kernel, but raise `QueueFull` rather than wait."""
         try:
-            intake = self._session.intake
+            intake = self._intake or self._session.intake
             op = intake.new_op(priority, tenant, queue_timeout, after, stream)
             op.request = LaunchCall(
                 kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
@@ -268,7 +286,7 @@ class Scheduler:
             op.request = CopyCall("copy", destination, source)
         finally:
             del destination, source
-        return await self._session.intake.launch(op)
+        return await awaiting.launch(self._session.intake, op)
 
     def _op(
         self,

@@ -77,6 +77,8 @@ class LoadedKernel:
         self._device: DeviceInfo = chosen.device
         self._layout = tuple((p.offset, p.type.size) for p in info.parameters)
         self._shapes: dict[Hashable, Shape] = {}
+        self._last_key: tuple[Any, ...] = ()
+        self._last_shape: Shape | None = None
         self._cluster_counts: dict[Hashable, int | None] = {}
 
     def shape(self, call: LaunchCall) -> Shape:
@@ -85,6 +87,17 @@ class LoadedKernel:
         block = kernel._block if call.block is None else call.block
         shared = kernel._shared_bytes if call.shared is None else call.shared
         attrs = kernel._attrs if call.attrs is None else call.attrs
+        last = self._last_key  # whose items are immutable
+        if (
+            self._last_shape is not None
+            and grid is last[0]
+            and block is last[1]
+            and total is last[2]
+            and shared is last[3]
+            and attrs is last[4]
+        ):
+            return self._last_shape
+
         if type(shared) is not int:
             shared = as_integer(shared, f"{self.name}: shared_bytes")
         if attrs is not None:
@@ -98,7 +111,11 @@ class LoadedKernel:
             attrs,
         )
         shape = self._shapes.get(key)
-        return self._new_shape(key) if shape is None else shape
+        if shape is None:
+            return self._new_shape(key)
+        self._last_key = key
+        self._last_shape = shape
+        return shape
 
     def _new_shape(self, key: tuple[Any, ...]) -> Shape:
         grid, block, total, shared, attrs = key
@@ -120,6 +137,7 @@ class LoadedKernel:
 
     def forget_shapes(self) -> None:
         self._shapes.clear()  # they refer back to this, and would delay its module's unloading
+        self._last_shape = None
 
     def _exact(self, sizes: Any, what: str) -> Any:
         """As a cache key. 1.0 and True equal 1, and must not pass for it."""

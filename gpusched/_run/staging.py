@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from .._describe.access import READ, READWRITE, WRITE
 from .._describe.errors import ArgumentError, ValidationCode
-from .._guard.arrays import ArrayView, Span
+from .._describe.spans import Span, new_span
+from .._guard.arrays import ArrayView
 from ..backend import Command, Opcode
 from .memory import Memory
 from .pool import Lease
@@ -82,17 +83,21 @@ def group(uses: Sequence[HostUse]) -> list[Region]:
 
 def read_spans(regions: Sequence[Region]) -> tuple[list[Span], list[Span]]:
     """What the snapshot reads, and the part of it whose contents matter."""
-    everything = [(v.start, v.end, READ, v.owner) for r in regions for v in r.sources()]
+    everything = [_span(view, READ) for region in regions for view in region.sources()]
     uses = [use for region in regions for use in region.uses if use.access != WRITE]
-    return list(everything), [(u.view.start, u.view.end, READ, u.view.owner) for u in uses]
+    return everything, [_span(use.view, READ) for use in uses]
 
 
 def written_spans(regions: Sequence[Region]) -> list[Span]:
     return [
-        (view.start, view.end, WRITE if view.contiguous else READWRITE, view.owner)
+        _span(view, WRITE if view.contiguous else READWRITE)
         for region in regions
         for view in region.targets()
     ]
+
+
+def _span(view: ArrayView, access: int) -> Span:
+    return new_span(view.start, view.end, access, view.owner)
 
 
 class Staging:

@@ -15,7 +15,7 @@ from .._describe.errors import ArgumentError, OutOfMemory, ValidationCode, Valid
 from .._describe.kernel import Module
 from .._guard.arrays import BFLOAT16, ArrayView, NeedsExport, device_view, dtype_name, inspect
 from .._guard.deferred import export
-from . import options
+from . import awaiting, options
 from .calls import CopyCall
 from .device_array import DeviceArray
 from .op import Op
@@ -80,7 +80,7 @@ async def _fill(session: Session, op: Op, name: str, make: Callable[[], Awaitabl
 
     op.request = CopyCall(name, array, *([] if op.request is None else [op.request]))
     try:
-        await session.intake.launch(op)
+        await awaiting.launch(session.intake, op)
     except BaseException:
         del array
         raise

@@ -7,8 +7,9 @@ cdef class Waiter:
 
 cdef class AsyncioWaiter(Waiter)
 
+@cython.final
 cdef class Resumer:
-    cdef public object loop
+    cdef public object loop, success
     cdef public bint is_due
     cdef object _woken
 

@@ -34,6 +34,9 @@ class Resumer:
         self.loop = loop
         self.is_due = False  # whether `resume_all` is going to be called
         self._woken: deque[AsyncioWaiter] = deque()
+        # A task asks what woke it for its result, and has a far quicker way to ask a real future.
+        self.success: asyncio.Future[None] = asyncio.Future(loop=loop)
+        self.success.set_result(None)
 
     def new_waiter(self) -> Waiter:
         return AsyncioWaiter(self)
@@ -80,7 +83,7 @@ class AsyncioWaiter(Waiter):
     def resume(self) -> None:
         callback, context = self._callback, self._context
         self._callback = self._context = None
-        context.run(callback, self)
+        context.run(callback, self if self.is_cancelled else self._resumer.success)
 
     # What a task calls
 

@@ -60,10 +60,14 @@ def refusal(parameter, *args, place=GPU):
     return caught.value
 
 
+def as_tuples(spans):
+    return [(span.start, span.end, span.access, span.owner) for span in spans]
+
+
 def summary(bound):
     return (
         bound.arguments,
-        [span[:3] for span in bound.spans],
+        [span[:3] for span in as_tuples(bound.spans)],
         sorted(handle for handle, _ in bound.producers),
         [(host.offset, host.access, host.view.shape) for host in bound.staged],
     )
@@ -103,6 +107,7 @@ class CupyArray:
         like = np.empty(8, "f4") if like is None else like
         self.data = SimpleNamespace(ptr=address, device_id=device)
         self.shape, self.strides, self.dtype = like.shape, like.strides, like.dtype
+        self.size = like.size
         self.nbytes, self._c_contiguous, self.base = like.nbytes, like.flags.c_contiguous, base
 
 
@@ -110,6 +115,10 @@ class CupyArray:
 class TorchDtype:
     name: str
     itemsize: int
+
+    @property
+    def is_complex(self):
+        return self.name.startswith("complex")
 
     def __str__(self):
         return f"torch.{self.name}"
@@ -123,19 +132,20 @@ class Storage:
 class CudaTensor:
     is_cuda, layout = True, "strided"
     is_cpu = is_nested = is_quantized = requires_grad = conj = neg = False
-    room = 1 << 20
+    room, offset = 1 << 20, 0
 
     def __init__(self, like=None, address=DEVICE, device=0, **overrides):
         like = np.empty(8, "f4") if like is None else like
         self.shape, self.nbytes = like.shape, like.nbytes
         self.dtype = TorchDtype(like.dtype.name, like.itemsize)
         self.__dict__.update(overrides)
-        storage = Storage(address, self.room)
+        storage = Storage(address and address - self.offset * like.itemsize, self.room)
+        self.storage_offset = lambda: self.offset
         self.data_ptr, self.get_device = lambda: address, lambda: device
         self.untyped_storage = lambda: storage
         self.stride = lambda: tuple(step // like.itemsize for step in like.strides)
         self.is_contiguous = lambda: like.flags.c_contiguous
-        self.is_conj, self.is_neg = lambda: self.conj, lambda: self.neg
+        self.is_conj, self.is_neg = lambda: self.conj and self.dtype.is_complex, lambda: self.neg
 
 
 class CudaParameter(CudaTensor):

@@ -27,6 +27,7 @@ from guard.array_fakes import (
     CupyArray,
     Interface,
     OwnArray,
+    as_tuples,
     bind,
     install_frameworks,
     refusal,
@@ -127,7 +128,7 @@ def test_a_framework_array_must_be_on_this_gpu(current, make):
 
 
 def test_managed_cupy_memory_belongs_to_no_one_device(current):
-    assert bind("float*", CupyArray(address=MANAGED, device=1)).spans[0][0] == MANAGED
+    assert bind("float*", CupyArray(address=MANAGED, device=1)).spans[0].start == MANAGED
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,7 @@ def test_capture_fixes_the_streams_that_were_current_at_the_call(current):
     current.cupy = current.torch = 0x70
     bound = bind("float*, float*, int", *captured)
     assert handles(bound.producers) == [0x50, 0x60]
-    assert [span[2] for span in bound.spans] == [READ, READWRITE]
+    assert [span.access for span in bound.spans] == [READ, READWRITE]
     assert handles(touched(captured[:2], GPU, "touches")[1]) == [0x50, 0x60]
     assert inspect(captured[1], GPU, "x") is captured[1]
 
@@ -172,14 +173,14 @@ def test_a_capturing_stream_is_refused(current):
 
 
 def test_a_cuda_parameter_may_be_read_but_not_written(current):
-    assert bind("const float*", CudaParameter()).spans[0][2] == READ
+    assert bind("const float*", CudaParameter()).spans[0].access == READ
     assert ".detach()" in str(refusal("float*", CudaParameter()))
 
 
 def test_touches_default_to_reading_and_writing():
     table, state = Interface(stream=0x50), OwnArray(address=DEVICE + 256)
     spans, producers = touched([read(table), state], GPU, "touches")
-    assert [span[:3] for span in spans] == [
+    assert [span[:3] for span in as_tuples(spans)] == [
         (DEVICE, DEVICE + 32, READ),
         (DEVICE + 256, DEVICE + 288, READWRITE),
     ]
@@ -241,7 +242,7 @@ def test_what_is_not_a_stream_is_refused(stream):
 
 def test_the_allocation_outlives_a_view_and_dies_with_its_base(current):
     base = CupyArray()
-    watch = weakref.ref(allocation_of(bind("float*", CupyArray(base=base)).spans[0][3]))
+    watch = weakref.ref(allocation_of(bind("float*", CupyArray(base=base)).spans[0].owner))
     assert watch() is base
     assert allocation_of(pointer(DEVICE, 4, owner=CupyArray(base=base))) is base
     del base

@@ -2,6 +2,7 @@
 
 import math
 import random
+import struct
 
 import numpy as np
 import pytest
@@ -49,6 +50,13 @@ def test_usual_arguments_take_the_short_path(current, monkeypatch, make, stream_
     assert current.reads == stream_reads
 
 
+def outcome(call, *args):
+    try:
+        return summary(call(*args))
+    except ArgumentError as error:
+        return str(error)
+
+
 def random_array(rng, place):
     def rarely(usual, *others):
         return usual if rng.random() < 0.9 else rng.choice(others)
@@ -67,8 +75,45 @@ def random_array(rng, place):
         array = CupyArray(like, address, rarely(0, 1))
     else:
         flaws = [{flaw: True} for flaw in ("conj", "neg", "is_nested", "requires_grad")]
-        array = make(like, rarely(address, 0), rarely(0, 1), **rarely({}, {"room": 4}, *flaws))
+        flaws += [{"room": 4}, *({"room": like.nbytes + 64, "offset": n} for n in (8, 16, 17))]
+        array = make(like, rarely(address, 0), rarely(0, 1), **rarely({}, *flaws))
     return rarely(array, None, 7, -7, *(wrap(array) for wrap in (read, write, accumulate, strided)))
+
+
+def edges(dtype):
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        values = [0.1, -0.0, float(info.smallest_subnormal), float(info.max), float(info.min)]
+        beyond = [float(info.max) * (1 + 1e-9), float(info.max) * 1.1, 1e-320]
+    else:
+        info = np.iinfo(dtype)
+        values = [0, 1, info.max // 2, info.max // 2 + 1, info.max, info.min]
+        beyond = [info.max + 1, info.min - 1]
+    return [*values, *map(dtype.type, values), *beyond]
+
+
+EDGES = [value for code in "bBhHiIlLefd" for value in edges(np.dtype(code))]
+INTEGERS = [sign + t for t in ("char", "short", "int", "long") for sign in ("", "unsigned ")]
+
+
+@pytest.mark.parametrize("ctype", [*INTEGERS, "signed char", "bool", "half", "float", "double"])
+def test_both_paths_pack_a_number_alike_and_spare_its_neighbours(ctype):
+    target = binder(f"char a, {ctype} b, char c")
+    for value in [*EDGES, *NUMBERS]:
+        args = (-1, value, -1)
+        assert outcome(target.bind, args) == outcome(target.rules.bind, args), value
+
+
+def test_a_launch_made_in_the_middle_of_binding_another_leaves_it_whole():
+    target, inner = binder("int a, int b"), []
+
+    class Interrupts(int):
+        def to_bytes(self, *args, **kwargs):  # as a finalizer might, at any moment
+            inner.append(target.bind((3, 4)).arguments)
+            return super().to_bytes(*args, **kwargs)
+
+    assert target.bind((1, Interrupts(2))).arguments == struct.pack("<2i", 1, 2)
+    assert inner == [struct.pack("<2i", 3, 4)]
 
 
 @pytest.mark.parametrize(
@@ -91,12 +136,6 @@ def test_both_paths_give_the_same_answer(current, monkeypatch, parameters):
     long_way = Rules.bind
     detours = []
     monkeypatch.setattr(Rules, "bind", lambda *args: detours.append(1) or long_way(*args))
-
-    def outcome(call, *args):
-        try:
-            return summary(call(*args))
-        except ArgumentError as error:
-            return str(error)
 
     rng = random.Random(0)
     targets = {place: binder(*parameters, place=place) for place in (GPU, CPU)}

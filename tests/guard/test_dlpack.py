@@ -10,7 +10,7 @@ from gpusched._describe.access import READ, read
 from gpusched._guard import dlpack
 from gpusched._guard.arrays import BFLOAT16, NeedsExport, inspect, touched
 from gpusched._guard.deferred import capture, export
-from guard.array_fakes import CPU, DEVICE, GPU, bind, binder, refusal
+from guard.array_fakes import CPU, DEVICE, GPU, as_tuples, bind, binder, refusal
 
 STREAM = 0x50
 
@@ -81,7 +81,7 @@ def test_an_exported_array_follows_the_stream_that_it_was_given():
     assert args[1] is host
     assert source.streams == [STREAM]
     assert bound.producers == ((STREAM, None),)
-    assert bound.spans[0][:3] == (DEVICE + 64, DEVICE + 96, READ)
+    assert as_tuples(bound.spans)[0][:3] == (DEVICE + 64, DEVICE + 96, READ)
 
 
 @pytest.mark.parametrize("wrap", [OnlyDlpack, OldDlpack])
@@ -113,7 +113,7 @@ def test_a_read_only_export_or_a_copy_cannot_be_written():
 
 def test_bfloat16_and_lanes_are_understood():
     assert exported(DeviceDlpack(code=4, bits=16)).dtype == BFLOAT16
-    assert bind("float4*", exported(DeviceDlpack(lanes=4))).spans[0][1] == DEVICE + 128
+    assert bind("float4*", exported(DeviceDlpack(lanes=4))).spans[0].end == DEVICE + 128
 
 
 @pytest.mark.parametrize(

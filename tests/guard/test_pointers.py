@@ -19,7 +19,16 @@ from gpusched._describe.access import (
     write,
 )
 from gpusched._describe.parameters import CType, Kind
-from guard.array_fakes import DEVICE, OTHER_DEVICE, Interface, OwnArray, bind, refusal, sized
+from guard.array_fakes import (
+    DEVICE,
+    OTHER_DEVICE,
+    Interface,
+    OwnArray,
+    as_tuples,
+    bind,
+    refusal,
+    sized,
+)
 
 MATRIX = CType("Mat3*", Kind.POINTER, 8, 8, pointee=sized(Kind.STRUCT, 36, "Mat3"))
 UNTYPED = sized(Kind.INTEGER_BITS, 8, ".u64")
@@ -56,7 +65,8 @@ def test_an_array_binds_to_a_pointer_to_its_elements(ctype, shape, dtype):
     host = np.zeros(shape, dtype)
     assert bind(ctype, host).staged[0].view.host.__array_interface__ == host.__array_interface__
     own = OwnArray(host.shape, dtype)
-    assert bind(ctype, own).spans == [(DEVICE, DEVICE + host.nbytes, READWRITE, own._view.owner)]
+    (span,) = as_tuples(bind(ctype, own).spans)
+    assert span == (DEVICE, DEVICE + host.nbytes, READWRITE, own._view.owner)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +129,7 @@ def test_an_empty_array_is_neither_ordered_nor_staged():
     ],
 )
 def test_access_comes_from_const_unless_a_wrapper_says_otherwise(ctype, wrap, access):
-    assert bind(ctype, wrap(OwnArray())).spans[0][2] == access
+    assert bind(ctype, wrap(OwnArray())).spans[0].access == access
     assert bind(ctype, wrap(GRID)).staged[0].access == access
 
 
@@ -145,12 +155,12 @@ def test_a_view_is_refused_unless_strided_and_is_never_copied(view, start, end):
 def test_a_strided_write_keeps_what_is_in_its_gaps():
     backwards = Interface((4,), address=DEVICE + 24, strides=(-8,))
     bound = bind("float*", write(strided(backwards)))
-    assert bound.spans == [(DEVICE, DEVICE + 28, READWRITE, backwards)]
+    assert as_tuples(bound.spans) == [(DEVICE, DEVICE + 28, READWRITE, backwards)]
     assert bound.arguments == struct.pack("<Q", DEVICE + 24)
 
 
 def test_the_stride_of_an_axis_of_one_does_not_matter():
-    assert bind("float*", Interface((1, 4, 1), strides=(7, 4, 0))).spans[0][1] == DEVICE + 16
+    assert bind("float*", Interface((1, 4, 1), strides=(7, 4, 0))).spans[0].end == DEVICE + 16
 
 
 def test_a_read_only_array_binds_only_for_reading():
@@ -158,14 +168,14 @@ def test_a_read_only_array_binds_only_for_reading():
     for ctype, argument in [("float*", frozen), ("const float*", write(frozen)), (UNTYPED, frozen)]:
         assert refusal(ctype, argument).code is Code.ARRAY_READ_ONLY
     for ctype, argument in [("const float*", frozen), (UNTYPED, read(frozen))]:
-        assert bind(ctype, argument).spans[0][2] == READ
+        assert bind(ctype, argument).spans[0].access == READ
 
 
 def test_misaligned_device_memory_is_refused():
     assert refusal("float4*", OwnArray(address=DEVICE + 4)).code is Code.ARRAY_ALIGNMENT
     assert refusal("float*", pointer(DEVICE + 2)).code is Code.ARRAY_ALIGNMENT
     assert refusal("float4*", strided(Interface((2, 4), strides=(20, 4)))).limit == 16
-    assert bind("float4*", strided(Interface((2, 4), strides=(32, 4)))).spans[0][1] == DEVICE + 48
+    assert bind("float4*", strided(Interface((2, 4), strides=(32, 4)))).spans[0].end == DEVICE + 48
 
 
 def test_a_host_array_is_misaligned_only_if_an_overlap_forces_it():
@@ -192,14 +202,14 @@ def test_a_masked_array_is_refused():
 
 def test_a_raw_pointer_is_ordered_if_it_has_a_size():
     raw = pointer(DEVICE, 64)
-    assert bind("const double*", raw).spans == [(DEVICE, DEVICE + 64, READ, raw)]
+    assert as_tuples(bind("const double*", raw).spans) == [(DEVICE, DEVICE + 64, READ, raw)]
     bare = bind("double*", pointer(DEVICE))
     assert (bare.arguments, bare.spans) == (struct.pack("<Q", DEVICE), [])
 
 
 def test_a_raw_pointer_with_no_size_still_keeps_its_owner():
     owner = object()
-    ((_, _, access, held),) = bind("float*", pointer(DEVICE, owner=owner)).spans
+    ((_, _, access, held),) = as_tuples(bind("float*", pointer(DEVICE, owner=owner)).spans)
     assert (access, held.owner) == (READ, owner)
 
 

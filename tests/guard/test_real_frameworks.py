@@ -1,16 +1,20 @@
 """The frameworks' own objects, as far as they exist without a GPU."""
 
+import re
 import weakref
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from gpusched import ArgumentError
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, READWRITE, read, strided
 from gpusched._guard.arrays import BFLOAT16, NeedsExport, allocation_of, inspect
 from gpusched._guard.deferred import capture, export
-from guard.array_fakes import CPU, DEVICE, GPU, bind, binder, refusal
+from gpusched._guard.rules import Rules
+from gpusched._guard.views import Place
+from guard.array_fakes import CPU, DEVICE, GPU, as_tuples, bind, binder, refusal
 
 
 @pytest.fixture
@@ -33,12 +37,16 @@ def test_cupy_arrays_are_read_through_their_own_attributes(monkeypatch):
     grid = cupy.ndarray((4, 6), "f4", memory)
 
     target, row = binder("float*"), grid[1]
-    for bound in (target.bind((row,)), target._bind_usual((row,))):
-        assert bound.spans[0][:3] == (DEVICE + 24, DEVICE + 48, READWRITE)
+    by_the_rules = target.bind((row,))
+    with monkeypatch.context() as patch:
+        patch.delattr(Rules, "bind")
+        by_the_short_way = target.bind((row,))
+    for bound in by_the_rules, by_the_short_way:
+        assert as_tuples(bound.spans)[0][:3] == (DEVICE + 24, DEVICE + 48, READWRITE)
         assert bound.producers == ((0x50, stream),)
-        assert allocation_of(bound.spans[0][3]) is grid
+        assert allocation_of(bound.spans[0].owner) is grid
     assert refusal("float*", grid.T).code is Code.ARRAY_LAYOUT
-    assert bind("float*", strided(grid[::-1])).spans[0][:2] == (DEVICE, DEVICE + 96)
+    assert as_tuples(bind("float*", strided(grid[::-1])).spans)[0][:2] == (DEVICE, DEVICE + 96)
 
 
 def test_a_cpu_tensor_is_staged_from_its_own_memory(torch):
@@ -89,8 +97,19 @@ def with_freed_storage(torch):
         (with_freed_storage, "no memory behind"),
     ],
 )
-def test_a_tensor_whose_memory_is_not_its_elements_is_refused(torch, make, words):
+def test_a_tensor_whose_memory_is_not_its_elements_is_refused(torch, monkeypatch, make, words):
     assert words in str(refusal("const void*", make(torch)))
+
+    # On a device numbered as PyTorch numbers the host, these tensors are tried the short way.
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
+    target = binder("const void*", place=Place(-1, True, "fake", None, None))
+    for dtype in torch.float, torch.cfloat:
+        sound = torch.ones(8, dtype=dtype)[2:]
+        assert target.bind((sound,)).staged
+        (span,) = target.bind((sound,)).spans
+        assert (span.start, span.end) == (sound.data_ptr(), sound.data_ptr() + sound.nbytes)
+    with pytest.raises(ArgumentError, match=re.escape(words)):
+        target.bind((make(torch),))
 
 
 def test_the_owner_holds_storage_that_its_tensor_gives_up(torch):

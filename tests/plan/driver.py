@@ -6,6 +6,7 @@ from plan.pure import load
 
 access, nodes, streams = load("_describe.access"), load("_plan.node"), load("_plan.streams")
 READ, WRITE, READWRITE, ACCUMULATE = access.READ, access.WRITE, access.READWRITE, access.ACCUMULATE
+new_span = load("_describe.spans").new_span
 Planner, Failure = load("_plan.planner").Planner, load("_plan.spoils").Failure
 
 
@@ -26,7 +27,7 @@ class Driver:
         self.handed = []
 
     def admit(self, *spans, priority=0, tenant=None, after=(), kind=nodes.DEVICE):
-        node = nodes.Node(kind, [(*span, never_freed) for span in spans])
+        node = nodes.Node(kind, [new_span(*span, never_freed) for span in spans])
         node.priority, node.tenant, node.after, node.queued_at = priority, tenant, after, self.now
         if self.planner.admit(node, node.spans, after):
             self._hand_over(node)

@@ -5,7 +5,8 @@ import pytest
 from plan.pure import ROOT
 
 CONTAINERS = {"bisect", "collections", "heapq", "sortedcontainers"}
-ALLOWED = CONTAINERS | {"__future__", "functools", "itertools", "math", "operator", "sys", "typing"}
+LANGUAGE = {"__future__", "cython", "sys", "typing"}
+ALLOWED = CONTAINERS | LANGUAGE | {"functools", "itertools", "math", "operator"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("_plan/*.py")), ids=lambda path: path.name)

@@ -42,7 +42,7 @@ MUTATIONS = {  # the file, the text, its replacement, and what must then be noti
     "held reference": (
         "_run/composer.py",
         "op.spans = bound.spans",
-        "op.spans = [(*span[:3], None) for span in bound.spans]",
+        "op.spans = [new_span(s.start, s.end, s.access, None) for s in bound.spans]",
         "an argument was dropped",
     ),
     "slot release": ("_run/engine.py", "self.door.leave(op.tenant)", "pass", "a slot is left"),

@@ -1,0 +1,37 @@
+"""The memory that a piece of work uses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+try:
+    import cython
+except ImportError:
+    from . import uncompiled as cython
+
+
+@cython.freelist(1024)
+@cython.no_gc
+@cython.cclass
+class Span:
+    """The bytes from `start` up to `end`. Holding `owner` keeps them alive.
+
+    Only unfinished work holds spans, and that is never garbage.
+    """
+
+    __slots__ = ("access", "end", "owner", "start")
+
+    start: int
+    end: int
+    access: int
+    owner: Any
+
+
+def new_span(start: int, end: int, access: int, owner: object) -> Span:
+    """Compiled, this takes C integers where a constructor would take Python's."""
+    span = Span.__new__(Span)
+    span.start = start
+    span.end = end
+    span.access = access
+    span.owner = owner
+    return span

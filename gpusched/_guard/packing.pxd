@@ -1,0 +1,18 @@
+cimport cython
+
+from .slots cimport ValueSlot
+
+@cython.final
+cdef class Packer:
+    cdef Py_ssize_t _size
+    cdef bytearray _buffer
+    cdef unsigned char[::1] _bytes
+    cdef unsigned long long[::1] _words
+    cdef float[::1] _floats
+    cdef double[::1] _doubles
+
+    cdef put_address(self, Py_ssize_t offset, unsigned long long address)
+    @cython.locals(offset=Py_ssize_t, index=Py_ssize_t, bits=cython.longlong)
+    cdef put_value(self, ValueSlot slot, value)
+    @cython.locals(start=cython.p_char)
+    cdef bytes packed(self)

@@ -1,0 +1,42 @@
+"""A kernel's parameter block, filled in place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .scalars import encode
+from .slots import ValueSlot
+
+
+class Packer:
+    """Compiled, these views are C arrays, and a usual value is stored with no call at all."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._buffer = bytearray(size + 8 - size % 8)
+        view = memoryview(self._buffer)
+        self._bytes = view
+        self._words = view.cast("Q")
+        self._floats = view.cast("f")
+        self._doubles = view.cast("d")
+
+    def put_address(self, offset: int, address: int) -> None:
+        self._words[offset >> 3] = address
+
+    def put_value(self, slot: ValueSlot, value: Any) -> None:
+        offset = slot.offset
+        number = slot.usual(value) if type(value) is slot.numpy_type else value
+        if type(number) is not slot.usual or not slot.least <= number <= slot.most:
+            self._buffer[offset : offset + slot.size] = encode(value, slot.ctype, slot.what)
+        elif slot.usual is not float:
+            bits = number
+            for index in range(slot.size):
+                self._bytes[offset + index] = (bits >> 8 * index) & 0xFF
+        elif slot.size == 4:
+            self._floats[offset >> 2] = number
+        else:
+            self._doubles[offset >> 3] = number
+
+    def packed(self) -> bytes:
+        start = self._buffer
+        return b"" + start[: self._size]  # as `bytes(...)` would, but with no call
