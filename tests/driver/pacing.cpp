@@ -15,7 +15,8 @@ int main(int count, char** words) {
   Plan plan;
   for (int i = 3; i < count; ++i) {
     const Duration length = std::chrono::microseconds(std::atoi(words[i]));
-    Lane lane;
+    std::vector<Lane> lanes(2);
+    Lane& lane = lanes.back();
     Flight& flight = lane.flights.emplace_back();
     flight.expected = plan.expected.load() * launches;
     flight.is_steady = launches == 1 && plan.is_steady();
@@ -24,7 +25,7 @@ int main(int count, char** words) {
     int wakes = 0;
     while (age < length) {
       lane.seen_running = age;
-      Duration nap = pace(lane, lane.since + age).nap;
+      Duration nap = pace(lanes, lane.since + age)->nap;
       wakes += nap > 0ns;
       spun += nap > 0ns ? 0us : 1us;
       age += nap > 0ns ? nap + oversleep : 1us;

@@ -5,6 +5,8 @@
 // sleeps until just before a launch is expected to end, and spins only around that moment.
 #pragma once
 
+#include <optional>
+
 #include "device.hpp"
 
 namespace gpusched {
@@ -12,7 +14,7 @@ namespace gpusched {
 constexpr Duration kSpin = 50us;      // cheaper to spin through than to sleep through
 constexpr int kLeadShare = 16;        // how early to wake, and how long to spin past the end,
 constexpr Duration kMinLead = 40us;   // as a share of a launch, but within these bounds
-constexpr Duration kMaxLead = 80us;
+constexpr Duration kMaxLead = 95us;
 constexpr Duration kMinNap = 20us;
 constexpr Duration kMaxNap = 1ms;
 constexpr Duration kSteadyNap = 5ms;  // once a kernel has taken the same time thrice running
@@ -24,12 +26,16 @@ struct Pace {
   Time imminent_until{};  // set when the event loop should be awake for a launch's end
 };
 
+inline Duration lead_for(Duration expected) {
+  return std::clamp(expected / kLeadShare, kMinLead, kMaxLead);
+}
+
 inline Pace pace(const Lane& lane, Time now) {
   Duration age = now - lane.since;
   Duration expected = std::max(lane.flights.front().expected, Duration{0});
   if (expected < kSpin && age < kSpin) return {0ns};
 
-  Duration lead = std::clamp(expected / kLeadShare, kMinLead, kMaxLead);
+  Duration lead = lead_for(expected);
   Duration early = expected - lead - age;
   if (early > kMinNap) {
     // Look now and then on the way, since this launch may be far shorter than the last.
@@ -40,6 +46,17 @@ inline Pace pace(const Lane& lane, Time now) {
   Duration late = age - expected;
   if (late < lead && lane.flights.size() == 1) return {0ns, lane.since + expected + lead};
   return {std::clamp(late / 4, kMinNap, kMaxNap)};
+}
+
+// The shortest nap that any lane allows, or none if they are all empty.
+inline std::optional<Pace> pace(const std::vector<Lane>& lanes, Time now) {
+  std::optional<Pace> all;
+  for (auto& lane : lanes) {
+    if (lane.flights.empty()) continue;
+    Pace one = pace(lane, now), others = all.value_or(one);
+    all = {std::min(one.nap, others.nap), std::max(one.imminent_until, others.imminent_until)};
+  }
+  return all;
 }
 
 }  // namespace gpusched

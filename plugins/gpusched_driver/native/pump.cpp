@@ -1,11 +1,8 @@
 #include "pump.hpp"
 
 #include <sched.h>
-#include <sys/eventfd.h>
 #include <sys/prctl.h>
-#include <unistd.h>
 
-#include <system_error>
 #include <thread>
 
 #include "pacing.hpp"
@@ -49,15 +46,6 @@ std::shared_ptr<Pump> Pump::start(Options options) {
   return pump;
 }
 
-Pump::Pump(Options options)
-    : options_(std::move(options)), wakeup_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (wakeup_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
-}
-
-Pump::~Pump() {
-  if (!stopping_) close(wakeup_);
-}
-
 // The event loop's side
 
 Ticket Pump::submit(JobView& job) {
@@ -74,21 +62,25 @@ Ticket Pump::submit(JobView& job) {
     std::unique_lock{mutex_}.unlock();  // by now it is waiting, or has seen the mail
     changed_.notify_one();
   }
+  // Waking a thread is slow. With an alarm of its own, the loop need not wait for the pump to wake.
+  if (expected > kMaxNap && unreported() == 1)
+    set_alarm(Clock::now() + expected - lead_for(expected) / 2);
   return last_ticket_;
 }
 
 void Pump::poll(std::vector<Finished>& into) {
   into.clear();
   // A lone job that is about to end is seen sooner from here than on the loop's next turn.
-  if (last_ticket_ == tickets_reported_ + 1) {
+  if (unreported() == 1) {
     Time until = std::min(Clock::now() + kGlance, loop_awake_until_.load());
     while (!outbox_.has_news() && Clock::now() < until) relax();
   }
   if (!outbox_.has_news()) return;
-  keep_loop_awake(Clock::now() + kLoopLinger);
   into.resize((outbox_.published() - outbox_.consumed()) / sizeof(Finished));
   outbox_.read(into.data(), into.size());
   tickets_reported_ += into.size();
+  if (!unreported()) loop_awake_until_.store({}, std::memory_order_relaxed);
+  keep_loop_awake(Clock::now() + kLoopLinger);
 }
 
 Failure Pump::failure() {
@@ -112,8 +104,10 @@ bool Pump::rest() {
   auto has_reason_to_poll = [&] {
     return outbox_.has_news() || has_failed_ || Clock::now() < loop_awake_until_.load();
   };
-  if (eventfd_t count; signalled_ && signalled_.exchange(false)) eventfd_read(wakeup_, &count);
+  if (signalled_ && signalled_.exchange(false)) doorbell_.silence();
+  if (alarm_ != Time{}) heed_alarm();
   if (has_reason_to_poll()) {
+    if (loop_asleep_) loop_asleep_ = false;  // as when its alarm woke it
     make_way(loop_cpu_, thread_cpu_);
     return false;
   }
@@ -122,10 +116,23 @@ bool Pump::rest() {
   return !has_reason_to_poll();
 }
 
+void Pump::set_alarm(Time at) {
+  alarm_ = at;
+  doorbell_.set_alarm(at);
+}
+
+void Pump::heed_alarm() {
+  if (unreported()) {
+    if (Clock::now() < alarm_) return;
+    keep_loop_awake(alarm_ + 2 * kMaxLead);
+  }
+  set_alarm({});
+}
+
 void Pump::stop(Duration patience) {
   std::unique_lock lock(mutex_);
   if (stopping_.exchange(true)) return;
-  close(wakeup_);
+  doorbell_.close();
   has_orders_ = true;
   changed_.notify_all();
   changed_.wait_for(lock, patience, [&] { return stopped_; });
@@ -185,12 +192,10 @@ void Pump::pause(const Device& device, Time last_news) {
   std::optional<Duration> nap;  // none: there is nothing to look at until mail comes
   if (!device.failure.fatal) {
     if (device.is_watching()) nap = std::clamp((now - last_news) / 4, kMinNap, kMaxNap);
-    for (auto& lane : device.lanes()) {
-      if (lane.flights.empty()) continue;
-      Pace next = pace(lane, now);
-      nap = std::min(nap.value_or(kMaxNap), next.nap);
-      if (next.imminent_until > now) {
-        keep_loop_awake(next.imminent_until);
+    if (auto next = pace(device.lanes(), now)) {
+      nap = std::min(nap.value_or(next->nap), next->nap);
+      if (next->imminent_until > now) {
+        keep_loop_awake(next->imminent_until);
         wake_loop();
       }
     }
@@ -223,7 +228,7 @@ void Pump::keep_loop_awake(Time until) {
 void Pump::wake_loop() {
   if (!loop_asleep_ || !loop_asleep_.exchange(false)) return;
   std::lock_guard lock(mutex_);  // so that `stop` cannot close the descriptor under us
-  if (!stopping_) eventfd_write(wakeup_, 1);
+  if (!stopping_) doorbell_.ring();
   signalled_ = true;
 }
 

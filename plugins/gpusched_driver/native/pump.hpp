@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "device.hpp"
+#include "doorbell.hpp"
 #include "mailbox.hpp"
 
 namespace gpusched {
@@ -17,8 +18,7 @@ class Pump {
  public:
   // The thread shares ownership, so that it can be abandoned inside the driver.
   static std::shared_ptr<Pump> start(Options options);
-  explicit Pump(Options options);
-  ~Pump();
+  explicit Pump(Options options) : options_(std::move(options)) {}
 
   Ticket submit(JobView& job);
   void poll(std::vector<Finished>& into);
@@ -26,7 +26,7 @@ class Pump {
   void resume(std::vector<Ticket> skip);
   bool rest();
   void stop(Duration patience);
-  int fileno() const { return wakeup_; }
+  int fileno() const { return doorbell_.fileno(); }
 
  private:
   void serve();
@@ -35,10 +35,13 @@ class Pump {
   void pause(const Device& device, Time last_news);
   void keep_loop_awake(Time until);
   void wake_loop();
+  void set_alarm(Time at);
+  void heed_alarm();
+  Ticket unreported() const { return last_ticket_ - tickets_reported_; }
   bool has_mail() const { return inbox_.has_mail() || has_orders_; }
 
   const Options options_;
-  const int wakeup_;
+  Doorbell doorbell_;
 
   Mailbox inbox_;
   Channel outbox_;  // of `Finished`
@@ -62,6 +65,7 @@ class Pump {
   // The loop's, though the thread may move the time on.
   alignas(kCacheLine) Ticket last_ticket_ = 0;
   Ticket tickets_reported_ = 0;
+  Time alarm_{};
   std::atomic<Time> loop_awake_until_{Time{}};
 
   // The thread's.

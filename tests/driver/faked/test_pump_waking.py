@@ -63,6 +63,36 @@ def test_no_descriptor_is_left_readable_for_a_loop_to_spin_on(bench):
     assert not bench.is_readable(A_WHILE)
 
 
+def teach_a_long_launch(bench, fake):
+    if bench.pump.name != "native":
+        pytest.skip("only the native pump learns how long a kernel takes")
+    with fake.holding():
+        ticket = bench.submit(bench.a, bench.note(0))
+        eventually(lambda: fake["cuEventQuery"])
+        time.sleep(A_WHILE)
+        queries = fake["cuEventQuery"]
+        eventually(lambda: fake["cuEventQuery"] > queries + 1)
+    bench.finish(ticket)
+    eventually(lambda: bench.pump.rest() and not bench.is_readable())
+
+
+def test_the_loop_wakes_itself_once_for_the_end_of_a_long_launch(bench, fake):
+    teach_a_long_launch(bench, fake)
+    with fake.stalling("cuLaunchKernelEx"):  # so that the pump cannot be what wakes it
+        ticket = bench.submit(bench.a, bench.note(1))
+        assert bench.is_readable(PATIENCE)
+        eventually(bench.pump.rest)
+        assert not bench.is_readable(A_WHILE)
+    bench.finish(ticket)
+
+
+def test_a_launch_that_ends_early_leaves_no_alarm_behind(bench, fake):
+    teach_a_long_launch(bench, fake)
+    bench.finish(bench.submit(bench.a, bench.note(1)))
+    eventually(lambda: bench.pump.rest() and not bench.is_readable())
+    assert not bench.is_readable(3 * A_WHILE)
+
+
 def test_an_idle_pump_sleeps(bench, fake):
     bench.finish(bench.submit(bench.a, bench.note(1)))
     bench.idle()
