@@ -219,7 +219,7 @@ async def queue_scaling(results):
 
     figures = [
         (f"{label}, µs a launch", f"{depth:,} queued", await cost(triples, depth))
-        for _ in range(3)
+        for _ in range(REPEATS)
         for label, triples in [("own arrays", own), ("one array read by all", shared)]
         for depth in (1_000, 100_000)
     ]

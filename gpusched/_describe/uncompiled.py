@@ -1,4 +1,4 @@
-"""Stands in for the `cython` module, whose decorators mean something only to its compiler."""
+"""Stands in for the `cython` module, whose names mean something only to its compiler."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
+
+compiled = False
 
 
 def cclass(cls: T) -> T:

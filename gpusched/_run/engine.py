@@ -80,7 +80,8 @@ class Engine:
             self._host_steps.admit(op, after)
             self.advance(now)
         elif not self.planner.admit(op, op.spans, after):
-            op.spans = tuple(op.spans)  # which the garbage collector soon stops walking
+            if op.is_counted:
+                op.hide()
             self.advance(now)
         else:
             self._hand_over(op, now)
@@ -115,6 +116,7 @@ class Engine:
     def leave_queue(self, op: Op) -> None:
         if op.is_counted:
             self.door.leave(op.tenant)
+            op.reveal()
         if op.cancel_timer is not None:
             op.cancel_timer()
             op.cancel_timer = None

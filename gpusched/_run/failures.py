@@ -145,6 +145,7 @@ class Failures:
             for node in op, *(op.escort.steps() if op.escort else ()):
                 node.spans = ()
             op.let_go()
+            op.tenant = None
         self._engine.live.clear()
         self._engine.flights.clear()
         # The garbage collector cannot see what these two hold.

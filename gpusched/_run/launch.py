@@ -1,4 +1,5 @@
-"""The handle of an admitted launch."""
+# cython: binding=True
+"""The handle of an admitted launch. It is public, so it is compiled with its signatures."""
 
 from __future__ import annotations
 

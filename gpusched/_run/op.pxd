@@ -3,6 +3,11 @@ cimport cython
 from .._plan.node cimport Node
 from .waiters cimport Waiter
 
+cdef extern from "Python.h":
+    bint PyObject_GC_IsTracked(object)
+    void PyObject_GC_Track(object)
+    void PyObject_GC_UnTrack(object)
+
 cdef int DEVICE
 
 @cython.final
@@ -17,6 +22,8 @@ cdef class Op(Node):
     cpdef Node last_node(self)
     cpdef long long staged_bytes(self)
     cpdef bint is_abandoned(self)
+    cdef hide(self)
+    cdef reveal(self)
     cpdef wake_all(self)
     cpdef let_go(self)
 

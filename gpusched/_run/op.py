@@ -12,10 +12,20 @@ from .._plan.node import DEVICE, HOST, Node
 from .loops import Callback
 from .waiters import Waiter
 
+try:
+    import cython
+except ImportError:
+    from .._describe import uncompiled as cython
+
 if TYPE_CHECKING:
     from .._guard.arrays import Producer
     from ..backend import Command, Pump
     from .escort import Escort
+
+    # The compiled module has these from its .pxd.
+    PyObject_GC_IsTracked: Callable[[object], bool]
+    PyObject_GC_Track: Callable[[object], None]
+    PyObject_GC_UnTrack: Callable[[object], None]
 
 
 class LaunchState(StrEnum):
@@ -105,6 +115,19 @@ class Op(Node):
     def is_abandoned(self) -> bool:
         """Whether its caller has been cancelled, even if that task has not yet run to say so."""
         return self.is_orphan or (self.caller is not None and self.caller.is_cancelled)
+
+    def hide(self) -> None:
+        """Spare the garbage collector an op that is queued, and so cannot be garbage.
+
+        A deep queue would otherwise set off a full collection, which stops the event loop.
+        """
+        self.spans = tuple(self.spans)  # which, unlike a list, the collector soon lets go of
+        if cython.compiled:
+            PyObject_GC_UnTrack(self)  # noqa: F821
+
+    def reveal(self) -> None:
+        if cython.compiled and not PyObject_GC_IsTracked(self):  # noqa: F821
+            PyObject_GC_Track(self)  # noqa: F821
 
     def wake_all(self) -> None:
         if self.caller is not None:

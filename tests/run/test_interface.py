@@ -1,5 +1,6 @@
 """The public names, bad option values, and errors that travel."""
 
+import inspect
 import pickle
 
 import numpy as np
@@ -144,3 +145,10 @@ async def test_the_errors_that_a_scheduler_raises_survive_pickling(narrow, devic
         copy = pickle.loads(pickle.dumps(error))
         assert (type(copy), str(copy)) == (type(error), str(error))
         assert (copy.__cause__ is None) == (error.__cause__ is None)
+
+
+def test_coroutine_methods_can_be_told_from_the_others():
+    """Mocks and task groups ask, and a compiled method need not be able to say."""
+    for method in gpusched.Scheduler.launch, gpusched.Scheduler.submit, gpusched.Launch.hand_off:
+        assert inspect.iscoroutinefunction(method)
+    assert list(inspect.signature(gpusched.Launch.hand_off).parameters) == ["self", "stream"]
