@@ -27,15 +27,9 @@ async def launch(intake: Intake, op: Op) -> Launch:
         await intake.raise_if_cancelled()
         if not intake.enter(op):
             await intake.lobby.enter(op)
+        await intake.admit_with_caller(op)
     except BaseException as error:
-        op.drop(error)
-        raise
-
-    caller = intake.admit_with_caller(op)
-    try:
-        await caller
-    except BaseException:
-        intake.engine.failures.abandon(op)
+        intake.walk_away(op, error)
         raise
     return intake.result(op)
 
@@ -45,12 +39,8 @@ async def submit(intake: Intake, op: Op) -> Launch:
         await intake.raise_if_cancelled()
         if not intake.enter(op):
             await intake.lobby.enter(op)
-    except BaseException as error:
-        op.drop(error)
-        raise
+        handle = intake.admit_with_handle(op)
 
-    handle = intake.admit_with_handle(op)
-    try:
         if op.escort is not None and not op.escort.before.released and not op.settled:
             op.caller = intake.engine.loop.new_waiter()
             await op.caller
@@ -58,8 +48,8 @@ async def submit(intake: Intake, op: Op) -> Launch:
         elif op.queued_at - intake.last_yield > LONGEST_TURN:
             await anyio.lowlevel.cancel_shielded_checkpoint()
             intake.last_yield = perf_counter()
-    except BaseException:
-        intake.engine.failures.abandon(op)
+    except BaseException as error:
+        intake.walk_away(op, error)
         raise
     return handle
 

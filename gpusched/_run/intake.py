@@ -100,6 +100,13 @@ class Intake:
         self._admit(op)
         return Launch(op, self)
 
+    def walk_away(self, op: Op, error: BaseException) -> None:
+        """The caller of `launch` or `submit` is leaving with `error`."""
+        if op.serial:
+            self.engine.failures.abandon(op)
+        else:
+            op.drop(error)
+
     def result(self, op: Op) -> Launch:
         """What `launch` gives its caller, once the op is settled."""
         op.caller = None

@@ -181,14 +181,9 @@ class Scheduler:
             await intake.raise_if_cancelled()
             if not intake.enter(op):
                 await intake.lobby.enter(op)
+            await intake.admit_with_caller(op)
         except BaseException as error:
-            op.drop(error)
-            raise
-        caller = intake.admit_with_caller(op)
-        try:
-            await caller
-        except BaseException:
-            intake.engine.failures.abandon(op)
+            intake.walk_away(op, error)
             raise
         return intake.result(op)
 
