@@ -54,7 +54,7 @@ class Escort:
 
     def run(self, step: HostStep, *, may_wait: bool) -> bool:
         """Do a step. Without `may_wait`, do it only if that is quick, and say whether it was."""
-        if not may_wait and self.nbytes > INLINE_BYTES:
+        if not may_wait and max(self.nbytes, self.recipe.largest_copy) > INLINE_BYTES:
             return False
         if step is self.after:
             self.staging.copy_back()

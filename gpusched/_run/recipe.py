@@ -25,7 +25,7 @@ from .._guard.bound import Bound, HostArgument
 from ..backend import Command, Opcode
 from .calls import CopyCall
 from .shapes import Shape
-from .staging import HostUse, Region, Staging, group
+from .staging import HostUse, Region, Staging, group, without_repeats
 
 
 class LaunchStep(NamedTuple):
@@ -77,6 +77,7 @@ class Recipe:
         self.events: list[LaunchEvent] = []
         self.regions: list[Region] = []
         self.staged_bytes = 0
+        self.largest_copy = 0  # which is more than that, if a view's elements overlap
         self.weight = 1
         self.is_cooperative = False
         self.fixed: tuple[list[Command], list[Command] | None] | None = None
@@ -96,7 +97,9 @@ class Recipe:
                 check_window(attrs, window.nbytes, self._device, name)
 
         self._steps.append(LaunchStep(shape, bound.arguments, bound.staged, window))
-        self._host_uses += [HostUse(host.view, host.access, True) for host in bound.staged]
+        self._host_uses += [
+            HostUse(without_repeats(host.view), host.access, True) for host in bound.staged
+        ]
         self._use([*bound.spans, *spans], [*bound.producers, *producers])
 
     def _window(self, array: object, what: str) -> ArrayView:
@@ -144,6 +147,7 @@ class Recipe:
     def seal(self) -> Recipe:
         self.regions = group(self._host_uses)
         self.staged_bytes = sum(region.nbytes for region in self.regions)
+        self.largest_copy = max((use.view.nbytes for use in self._host_uses), default=0)
         self.weight = max(1, len(self._steps) + 2 * sum(r.has_mirror for r in self.regions))
         if not self.regions and not self.events:
             self.fixed = self.commands(None, ())

@@ -59,6 +59,17 @@ class Region:
         return _distinct([use.view for use in self.uses if use.access != READ])
 
 
+def without_repeats(view: ArrayView) -> ArrayView:
+    """The same host memory, with each broadcast axis cut to one element."""
+    if view.strides is None or 0 not in view.strides:
+        return view
+    assert view.host is not None
+    host = view.host[tuple(slice(None if step else 1) for step in view.strides)]
+    return ArrayView(
+        view.address, host.shape, view.dtype, view.owner, strides=view.strides, host=host
+    )
+
+
 def _distinct(views: list[ArrayView]) -> list[ArrayView]:
     return list({(v.address, v.shape, v.strides, v.nbytes): v for v in views}.values())
 

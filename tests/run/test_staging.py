@@ -1,5 +1,7 @@
 """NumPy arguments on their way through pinned memory."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -115,6 +117,25 @@ async def test_any_host_layout_goes_up_and_comes_down(sched):
     for array in np.array(1.5), record, np.array([True]), np.array([1j]):
         back = await sched.to_host(await sched.to_device(array))
         assert (back.dtype, back.tolist()) == (array.dtype, array.tolist())
+
+
+@pytest.mark.parametrize("waits", [True, False], ids=["launch", "nowait"])
+async def test_a_broadcast_view_is_copied_once_however_long_it_seems(sched, device, waits):
+    endless = strided(np.broadcast_to(host(1, 2, 3), (2**40, 3)))
+    await (sched.launch if waits else sched.submit_nowait)(look, endless, grid=3)
+    assert device.seen == [[1, 2, 3]]
+
+
+async def test_a_small_array_seen_through_many_windows_is_copied_off_the_loop(
+    sched, device, monkeypatch
+):
+    windows = strided(np.lib.stride_tricks.sliding_window_view(np.arange(2000, dtype="u4"), 1000))
+    await sched.launch(look, windows, grid=2)  # so that the pools need no worker
+    copy, threads = np.copyto, []
+    monkeypatch.setattr(np, "copyto", lambda *a: threads.append(threading.get_ident()) or copy(*a))
+    await sched.launch(look, windows, grid=2)
+    assert device.seen == [[0, 1]] * 2
+    assert threads and threading.get_ident() not in threads
 
 
 async def test_a_download_into_a_strided_view_leaves_the_gaps(sched):
