@@ -3,7 +3,7 @@
 namespace gpusched {
 namespace {
 
-constexpr std::size_t kMinRun = 8;  // of one job's launches, which are folded however long they take
+constexpr std::size_t kMinFold = GraphCache::kLongRun;
 constexpr std::size_t kMaxFold = 32;
 constexpr std::size_t kFoldHorizon = 512;
 constexpr Duration kShortLaunch = 25us;  // folded launches finish together, so fold no long one
@@ -94,7 +94,7 @@ bool Device::fold_from_head() {
 
   std::size_t count = kMaxFold;  // a few sizes only, so that graphs are met again
   while (count > jobs.size()) count /= 2;
-  jobs.resize(count);
+  jobs.resize(count < kMinFold ? 1 : count);  // so few gain too little to wait for each other
 
   run_.clear();
   for (Job* job : jobs) {
@@ -157,7 +157,7 @@ Result Device::execute(const Job& job) {
       run_.push_back(&commands[i + run_.size()]);
 
     std::size_t end = i + std::max<std::size_t>(run_.size(), 1);
-    if (options_.folding && run_.size() >= kMinRun && graphs_.replay(job.target, run_)) i = end;
+    if (options_.folding && run_.size() >= kMinFold && graphs_.replay(job.target, run_)) i = end;
     for (; i < end; ++i)
       if (Result code = execute(job.target, commands[i])) return code;
   }

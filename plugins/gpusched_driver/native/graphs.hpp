@@ -12,6 +12,8 @@ class GraphCache {
  public:
   using Run = std::vector<const Command*>;
 
+  static constexpr std::size_t kLongRun = 8;
+
   explicit GraphCache(const Cuda& cuda) : cuda_(cuda) {}
   GraphCache(const GraphCache&) = delete;
   ~GraphCache() {
@@ -34,9 +36,8 @@ class GraphCache {
   static constexpr std::size_t kMaxGraphs = 128;
   static constexpr std::size_t kMaxSightings = 1024;
   // Building a graph costs about as much as thirty launches.
-  static constexpr std::size_t kLongRun = 8;
   static constexpr unsigned kLongRunSightings = 3;
-  static constexpr unsigned kShortRunSightings = 32;
+  static constexpr unsigned kLoneSightings = 32;
 
   using Key = std::vector<std::uint64_t>;
 
@@ -57,7 +58,7 @@ class GraphCache {
     auto found = graphs_.find(key_);
     if (found == graphs_.end()) {
       if (sightings_.size() == kMaxSightings) sightings_.clear();
-      unsigned needed = run.size() < kLongRun ? kShortRunSightings : kLongRunSightings;
+      unsigned needed = run.size() < kLongRun ? kLoneSightings : kLongRunSightings;
       if (++sightings_[key_] < needed) return nullptr;
       sightings_.erase(key_);
       if (graphs_.size() == kMaxGraphs) evict_oldest();

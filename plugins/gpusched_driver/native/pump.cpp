@@ -121,6 +121,7 @@ void Pump::set_alarm(Time at) {
   doorbell_.set_alarm(at);
 }
 
+// An alarm that has rung starts a spell of polling. One whose launch has ended is not needed.
 void Pump::heed_alarm() {
   if (unreported()) {
     if (Clock::now() < alarm_) return;

@@ -166,6 +166,15 @@ def test_only_launches_measured_to_be_short_are_folded(bench, fake, measured):
     assert not fake["cuGraphLaunch"]
 
 
+def test_a_few_waiting_launches_do_not_wait_for_each_other(bench, fake):
+    for _ in range(40):
+        with burst(bench):
+            tickets = [bench.submit(bench.a, bench.note(n)) for n in range(7)]
+            records = fake["cuEventRecord"]
+        bench.finish(*tickets)
+        assert fake["cuEventRecord"] - records == len(tickets)
+
+
 def test_each_job_of_a_burst_is_timed_on_its_own(fake):
     with open_bench(fake, "native", timing=True) as bench:
         with burst(bench):
