@@ -16,7 +16,7 @@ except ImportError:
 class Span:
     """The bytes from `start` up to `end`. Holding `owner` keeps them alive.
 
-    Only unfinished work holds spans, and that is never garbage.
+    The garbage collector does not see that hold, so only an unfinished op may keep a span.
     """
 
     __slots__ = ("access", "end", "owner", "start")

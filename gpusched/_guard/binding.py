@@ -98,14 +98,14 @@ class Binder:
 
     def _cupy_span(self, slot: PointerSlot, array: Any, access: int) -> Span | None:
         memory = array.data
-        if not (slot.takes(array) and array._c_contiguous and memory.device_id == self._device):
+        if not (slot.tune_to(array) and array._c_contiguous and memory.device_id == self._device):
             return None
         start, size = memory.ptr, array.size  # which takes a third as long as `nbytes`
         return new_span(start, start + size * slot.itemsize, access, array)
 
     def _torch_span(self, slot: PointerSlot, tensor: Any, access: int) -> Span | None:
         if (
-            not slot.takes(tensor)
+            not slot.tune_to(tensor)
             or tensor.get_device() != self._device  # which is -1 on the host
             or not tensor.is_contiguous()
             or (access != READ and tensor.requires_grad)
@@ -125,7 +125,7 @@ class Binder:
         view = array._view
         if view is None or array._place is not self._place or view.owner.released:
             return None
-        if not (view.contiguous and view.writable and view.producer is None and slot.takes(view)):
+        if not (view.contiguous and view.writable and view.producer is None and slot.tune_to(view)):
             return None
         return new_span(view.start, view.end, access, view.owner)
 

@@ -21,12 +21,16 @@ class Packer:
         self._doubles = view.cast("d")
 
     def put_address(self, offset: int, address: int) -> None:
-        self._words[offset >> 3] = address
+        if offset & 7:  # an 8-byte struct of narrower members may lie anywhere
+            self._buffer[offset : offset + 8] = address.to_bytes(8, "little")
+        else:
+            self._words[offset >> 3] = address
 
     def put_value(self, slot: ValueSlot, value: Any) -> None:
         offset = slot.offset
         number = slot.usual(value) if type(value) is slot.numpy_type else value
-        if type(number) is not slot.usual or not slot.least <= number <= slot.most:
+        is_usual = type(number) is slot.usual and slot.least <= number <= slot.most
+        if not is_usual or offset & (slot.size - 1):
             self._buffer[offset : offset + slot.size] = encode(value, slot.ctype, slot.what)
         elif slot.usual is not float:
             bits = number

@@ -16,4 +16,4 @@ cdef class PointerSlot:
     cdef object _dtype
     cdef Py_ssize_t _group
 
-    cdef bint takes(self, array)
+    cdef bint tune_to(self, array)

@@ -40,6 +40,19 @@ class ValueSlot:
     other check. One of `numpy_type` can be made `usual` with nothing lost.
     """
 
+    __slots__ = (
+        "code",
+        "ctype",
+        "index",
+        "least",
+        "most",
+        "numpy_type",
+        "offset",
+        "size",
+        "usual",
+        "what",
+    )
+
     def __init__(self, index: int, parameter: Parameter, what: str) -> None:
         self.index = index
         self.offset = parameter.offset
@@ -114,8 +127,8 @@ class PointerSlot:
         if parameter.extent is not None:
             self.extent = parse_extent(parameter.extent, integers)
 
-    def takes(self, array: Any) -> bool:
-        """Whether `check` has passed such elements. It sets `itemsize` and `is_complex`."""
+    def tune_to(self, array: Any) -> bool:
+        """Set `itemsize` and `is_complex` for `array`. False if `check` has passed none like it."""
         dtype = array.dtype
         if dtype is not self._dtype:
             self._group, self.itemsize, self.is_complex = self._known.get(dtype, (0, 0, False))

@@ -13,6 +13,8 @@ cdef class Hazards:
     cdef Py_ssize_t _sweep_at
 
     cpdef sweep(self)
+    @cython.locals(segment=Segment)
+    cpdef abandon(self)
     @cython.locals(span=Span)
     cpdef add(self, Node node, spans)
     @cython.locals(segment=Segment)

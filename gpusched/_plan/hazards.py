@@ -13,7 +13,7 @@ from typing import Final
 
 from .._describe.access import ACCUMULATE, READ, WRITE
 from .._describe.spans import Span, new_span
-from .node import Node, join
+from .node import NO_OP, Node, join
 from .segments import Segment, SegmentMap, new_segment
 
 SPARE_SEGMENTS: Final = 4096
@@ -43,10 +43,8 @@ class Hazards:
 
     def has_writer(self, start: int, end: int) -> bool:
         """Whether unfinished work may still change any of these bytes."""
-        for segment in self._segments.overlapping(start, end):
-            if segment.last is not None and not segment.last.finished:
-                return True
-            if segment.access == ACCUMULATE and segment.has_sharers():
+        for segment in self._segments.overlapping(start, end):  # noqa: SIM110  (it must stay in C)
+            if segment.has_writer():
                 return True
         return False
 
@@ -54,6 +52,14 @@ class Hazards:
         """Forget the ranges that no unfinished work uses, and the finished nodes that they hold."""
         self._segments.drop_idle()
         self._sweep_at = 2 * self._segments.count + SPARE_SEGMENTS
+
+    def abandon(self) -> None:
+        """No node will ever finish. Let go of them, and remember only what was left unwritten."""
+        segments, self._segments = self._segments.everything(), SegmentMap()
+        nobody = Node(NO_OP)
+        for segment in segments:
+            if segment.has_writer():
+                self._insert(segment.start, segment.end, nobody, READ)
 
     def _claim(self, start: int, end: int) -> Segment:
         """Make this range one segment."""

@@ -16,6 +16,7 @@ cdef class Segment:
 
     cdef bint has_sharers(self)
     cdef list sharers(self)
+    cdef bint has_writer(self)
     cdef bint is_idle(self)
     cdef use(self, Node node, int access)
     cdef _take(self, Node node)
@@ -39,7 +40,8 @@ cdef class SegmentMap:
     cdef insert(self, Segment segment)
     @cython.locals(page=list, number=Py_ssize_t)
     cdef remove(self, Segment segment)
-    @cython.locals(page=list, segment=Segment, first=Py_ssize_t)
+    cdef list everything(self)
+    @cython.locals(segment=Segment, first=Py_ssize_t)
     cdef drop_idle(self)
     @cython.locals(page=list, count=Py_ssize_t)
     cdef Segment _last_before(self, address_t address)

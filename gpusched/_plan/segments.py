@@ -47,6 +47,10 @@ class Segment:
         """All the unfinished ones, and perhaps others."""
         return [] if self.sharer is None else [*(self._earlier or ()), self.sharer]
 
+    def has_writer(self) -> bool:
+        is_written = self.last is not None and not self.last.finished
+        return is_written or (self.access == ACCUMULATE and self.has_sharers())
+
     def is_idle(self) -> bool:
         return not self.has_sharers() and (self.last is None or self.last.finished)
 
@@ -145,14 +149,16 @@ class SegmentMap:
         self._recent[segment.start % RECENT] = None
         self.count -= 1
 
+    def everything(self) -> list[Segment]:
+        return [segment for page in self._pages for segment in page]
+
     def drop_idle(self) -> None:
         busy = []
-        for page in self._pages:
-            for segment in page:
-                if segment.is_idle():
-                    self._recent[segment.start % RECENT] = None
-                else:
-                    busy.append(segment)
+        for segment in self.everything():
+            if segment.is_idle():
+                self._recent[segment.start % RECENT] = None
+            else:
+                busy.append(segment)
         self._pages = [busy[first : first + PAGE] for first in range(0, len(busy), PAGE)]
         self.count = len(busy)
 

@@ -23,6 +23,7 @@ LONGEST_TURN = 0.001
 
 
 async def launch(intake: Intake, op: Op) -> Launch:
+    """For transfers. `Scheduler.launch` takes the same steps in its own frame."""
     try:
         await intake.raise_if_cancelled()
         if not intake.enter(op):

@@ -26,7 +26,7 @@ from .workers import Workers
 
 LAUNCH = Opcode.LAUNCH
 CROWD = 4096
-"""After this many ops were unfinished at once, what is left of them is dropped when all have."""
+"""If more ops than this are ever unfinished at once, the hazards are swept when none is."""
 
 
 class Engine:
@@ -208,6 +208,7 @@ class Engine:
         op.let_go()
         if not op.settled:
             self.settle(op, now)
+        op.tenant = None  # the hazards may hold a finished op for a long time
 
     def settle(self, op: Op, now: float) -> None:
         op.settled = True

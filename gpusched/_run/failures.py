@@ -137,6 +137,9 @@ class Failures:
             if not op.ticket and op.escort is None:
                 op.let_go()
                 op.spans = ()
+        # The garbage collector cannot see what these two hold.
+        self._planner.queue.clear()
+        self._planner.hazards.abandon()
         engine.reporter.deliver()
 
     def let_go(self) -> None:
@@ -145,12 +148,8 @@ class Failures:
             for node in op, *(op.escort.steps() if op.escort else ()):
                 node.spans = ()
             op.let_go()
-            op.tenant = None
         self._engine.live.clear()
         self._engine.flights.clear()
-        # The garbage collector cannot see what these two hold.
-        self._planner.queue.clear()
-        self._planner.hazards.sweep()
 
 
 def _spoilable(node: Node, op: Op) -> list[Span]:

@@ -9,7 +9,8 @@ import pytest
 
 from gpusched import ArgumentError
 from gpusched._describe.access import accumulate, read, strided, write
-from gpusched._describe.parameters import Kind
+from gpusched._describe.parameters import Kind, Parameter
+from gpusched._guard.binding import Binder
 from gpusched._guard.rules import Rules
 from guard.array_fakes import (
     CAPTURING,
@@ -102,6 +103,16 @@ def test_both_paths_pack_a_number_alike_and_spare_its_neighbours(ctype):
     for value in [*EDGES, *NUMBERS]:
         args = (-1, value, -1)
         assert outcome(target.bind, args) == outcome(target.rules.bind, args), value
+
+
+@pytest.mark.parametrize("offset", [1, 2, 4, 8])
+@pytest.mark.parametrize("kind", [Kind.BITS, Kind.FLOAT, Kind.INT, Kind.POINTER])
+@pytest.mark.parametrize("size", [4, 8])
+def test_both_paths_pack_a_parameter_wherever_it_lies(current, kind, size, offset):
+    first, odd = sized(Kind.INT, 1), sized(kind, 8 if kind is Kind.POINTER else size)
+    target = Binder("k", (Parameter(first, 0), Parameter(odd, offset)), GPU)
+    for value in 2 * [0x11111111, 1.5, None, CupyArray(), CudaTensor(), OwnArray()]:
+        assert outcome(target.bind, (7, value)) == outcome(target.rules.bind, (7, value)), value
 
 
 def test_a_launch_made_in_the_middle_of_binding_another_leaves_it_whole():
