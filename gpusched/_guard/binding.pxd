@@ -10,6 +10,10 @@ cdef object Marked, SchedulerArray, _AFTER_LEGACY_STREAM
 cdef int READ, LEGACY_STREAM, PER_THREAD_STREAM
 
 @cython.final
+cdef class TensorMethods:
+    cdef object data_ptr, get_device, is_contiguous, is_neg, storage_offset, untyped_storage
+
+@cython.final
 cdef class Binder:
     cdef public object rules
     cdef Packer _packer
@@ -17,6 +21,7 @@ cdef class Binder:
     cdef bint _has_extents, _is_packing
     cdef list _values, _pointers
     cdef tuple _torch_tensors
+    cdef TensorMethods _torch
     cdef object _place, _device, _cupy_array, _cupy_stream, _torch_stream
 
     @cython.locals(bound=Bound)
@@ -32,7 +37,9 @@ cdef class Binder:
     cdef Bound _bind_usual(self, tuple args)
     @cython.locals(start=address_t, size=address_t)
     cdef Span _cupy_span(self, PointerSlot slot, array, int access)
-    @cython.locals(start=address_t, nbytes=address_t, skipped=address_t, room=address_t)
+    @cython.locals(
+        torch=TensorMethods, start=address_t, nbytes=address_t, skipped=address_t, room=address_t
+    )
     cdef Span _torch_span(self, PointerSlot slot, tensor, int access)
     cdef Span _own_span(self, PointerSlot slot, array, int access)
     @cython.locals(handle=address_t)

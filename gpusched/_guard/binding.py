@@ -22,6 +22,18 @@ from .views import LEGACY_STREAM, PER_THREAD_STREAM, Borrowed, Place, Producer, 
 _AFTER_LEGACY_STREAM: tuple[Producer, ...] = ((LEGACY_STREAM, None),)
 
 
+class TensorMethods:
+    """PyTorch's methods, found once rather than on every tensor."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.data_ptr = tensor.data_ptr
+        self.get_device = tensor.get_device
+        self.is_contiguous = tensor.is_contiguous
+        self.is_neg = tensor.is_neg
+        self.storage_offset = tensor.storage_offset
+        self.untyped_storage = tensor.untyped_storage
+
+
 class Binder:
     """Checks and packs the arguments of one kernel, for one scheduler."""
 
@@ -40,6 +52,7 @@ class Binder:
         self._cupy_stream: Any = None
         self._torch_tensors: tuple[type, ...] = ()
         self._torch_stream: Any = None
+        self._torch: TensorMethods
 
     def bind(self, args: tuple[Any, ...]) -> Bound:
         """Check and pack `args` without blocking. Raises `ArgumentError` or `NeedsExport`."""
@@ -104,19 +117,20 @@ class Binder:
         return new_span(start, start + size * slot.itemsize, access, array)
 
     def _torch_span(self, slot: PointerSlot, tensor: Any, access: int) -> Span | None:
+        torch = self._torch
         if (
             not slot.tune_to(tensor)
-            or tensor.get_device() != self._device  # which is -1 on the host
-            or not tensor.is_contiguous()
+            or torch.get_device(tensor) != self._device  # which is -1 on the host
+            or not torch.is_contiguous(tensor)
             or (access != READ and tensor.requires_grad)
             or tensor.is_nested
             or (slot.is_complex and tensor.is_conj())
-            or tensor.is_neg()
+            or torch.is_neg(tensor)
         ):
             return None
-        start, nbytes, storage = tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage()
-        skipped, room = tensor.storage_offset(), storage.nbytes()
-        skipped *= slot.itemsize
+        start, nbytes = torch.data_ptr(tensor), tensor.nbytes
+        storage, skipped = torch.untyped_storage(tensor), torch.storage_offset(tensor)
+        skipped, room = skipped * slot.itemsize, storage.nbytes()
         if start <= skipped or skipped + nbytes > room:  # its storage is missing, or has shrunk
             return None
         return new_span(start, start + nbytes, access, Borrowed(tensor, storage))
@@ -171,5 +185,6 @@ class Binder:
             self._cupy_stream = loaded("cupy.cuda", "get_current_stream")
             self._cupy_array = loaded("cupy", "ndarray")
         if not self._torch_tensors and loaded("torch.nn", "Parameter"):
+            self._torch = TensorMethods(loaded("torch", "Tensor"))
             self._torch_stream = torch_stream_reader()
             self._torch_tensors = (loaded("torch", "Tensor"), loaded("torch.nn", "Parameter"))

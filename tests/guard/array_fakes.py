@@ -139,13 +139,32 @@ class CudaTensor:
         self.shape, self.nbytes = like.shape, like.nbytes
         self.dtype = TorchDtype(like.dtype.name, like.itemsize)
         self.__dict__.update(overrides)
-        storage = Storage(address and address - self.offset * like.itemsize, self.room)
-        self.storage_offset = lambda: self.offset
-        self.data_ptr, self.get_device = lambda: address, lambda: device
-        self.untyped_storage = lambda: storage
-        self.stride = lambda: tuple(step // like.itemsize for step in like.strides)
-        self.is_contiguous = lambda: like.flags.c_contiguous
-        self.is_conj, self.is_neg = lambda: self.conj and self.dtype.is_complex, lambda: self.neg
+        self._like, self._address, self._device = like, address, device
+        self._storage = Storage(address and address - self.offset * like.itemsize, self.room)
+
+    def data_ptr(self):
+        return self._address
+
+    def get_device(self):
+        return self._device
+
+    def untyped_storage(self):
+        return self._storage
+
+    def storage_offset(self):
+        return self.offset
+
+    def stride(self):
+        return tuple(step // self._like.itemsize for step in self._like.strides)
+
+    def is_contiguous(self):
+        return self._like.flags.c_contiguous
+
+    def is_conj(self):
+        return self.conj and self.dtype.is_complex
+
+    def is_neg(self):
+        return self.neg
 
 
 class CudaParameter(CudaTensor):
