@@ -8,7 +8,7 @@ import hashlib
 import os
 import reprlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -214,6 +214,8 @@ class Kernel:
         self._block: int | Sequence[int] | None = None
         self._shared_bytes = 0
         self._attrs: LaunchAttributes | None = None
+        # For a kernel whose code depends on its arguments: turns a launch into an ordinary one.
+        self._specializer: Callable[..., tuple[Any, ...]] | None = None
         if name not in module._requested:
             module._requested.append(name)
         return self
