@@ -22,6 +22,8 @@ _SUFFIX = ".gpusched"
 _SIZES = struct.Struct("<QQ")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _BLOCK_SIZE = 4096  # the least that a file takes on disk
+_TALLY = "tally"  # a file with one byte for each block that the entries take
+_KEPT_FRACTION = 0.9  # of `MAX_BYTES`, after an eviction
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,19 +56,20 @@ def load(key: str) -> Output | None:
 
 
 def store(key: str, output: Output) -> None:
-    """Save an entry, and evict the least recently used ones beyond `MAX_BYTES`."""
+    """Save an entry, and evict the least recently used ones once they exceed `MAX_BYTES`."""
     with suppress(OSError, RuntimeError):
         folder = _folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        entry = encode(key, output)
         # A partial file has the suffix too, so one that a crash leaves is evicted in its turn.
         descriptor, partial = tempfile.mkstemp(_SUFFIX, "partial-", folder)
         try:
             with open(descriptor, "wb") as file:
-                file.write(encode(key, output))
+                file.write(entry)
             os.replace(partial, folder / f"{key}{_SUFFIX}")
         finally:
             Path(partial).unlink(missing_ok=True)
-        _evict(folder)
+        _count(folder, _blocks(len(entry)))
 
 
 def encode(key: str, output: Output) -> bytes:
@@ -96,14 +99,35 @@ def _folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpusched"
 
 
-def _evict(folder: Path) -> None:
+def _blocks(nbytes: int) -> int:
+    return nbytes // _BLOCK_SIZE + 1
+
+
+def _count(folder: Path, blocks: int) -> None:
+    """Add a new entry to the tally, and evict if the cache is full or has not been counted.
+
+    Processes can append to a file with no lock. An eviction reads the whole folder, but it makes
+    room for a tenth as many stores, so the mean cost of a store does not grow with the entries.
+    """
+    with open(folder / _TALLY, "ab", buffering=0) as tally:
+        tally.write(bytes(blocks))
+        total = tally.tell()
+        if total == blocks or total * _BLOCK_SIZE > MAX_BYTES:
+            tally.truncate(_evict(folder))
+
+
+def _evict(folder: Path) -> int:
+    """Return the blocks that remain."""
     entries = []
     for path in folder.glob(f"*{_SUFFIX}"):
         with suppress(FileNotFoundError):  # another process is evicting too
             status = path.stat()
-            entries.append((status.st_mtime_ns, max(status.st_size, _BLOCK_SIZE), path))
-    kept = 0
-    for _, size, path in sorted(entries, reverse=True):
-        kept += size
-        if kept > MAX_BYTES:
+            entries.append((status.st_mtime_ns, _blocks(status.st_size), path))
+    seen = kept = 0
+    for _, blocks, path in sorted(entries, reverse=True):
+        seen += blocks
+        if seen * _BLOCK_SIZE > MAX_BYTES * _KEPT_FRACTION:
             path.unlink(missing_ok=True)
+        else:
+            kept = seen
+    return kept

@@ -18,6 +18,10 @@ def size_of_real(module):
     return build(module, H100, ["k"]).entries["k"].parameters[0].type.size
 
 
+def entries_in(folder):
+    return sorted(folder.glob("*.gpusched"))
+
+
 def test_a_warm_start_does_not_run_nvrtc(compiles):
     cold = build(Module(MIXED), H100, ["ns::scale<float>", "bounded"])
     warm = build(Module(MIXED), H100, ["bounded", "ns::scale<float>"])
@@ -89,7 +93,7 @@ def test_a_header_named_by_a_macro_is_never_cached(tmp_path, nvrtc, cache_folder
 
 def test_a_truncated_entry_is_compiled_again_and_repaired(compiles, cache_folder):
     cold = build(Module(SAXPY), H100, ["saxpy"])
-    (entry,) = cache_folder.iterdir()
+    (entry,) = entries_in(cache_folder)
     entry.write_bytes(entry.read_bytes()[:-1])
     assert build(Module(SAXPY), H100, ["saxpy"]).image == cold.image
     assert build(Module(SAXPY), H100, ["saxpy"]).image == cold.image
@@ -104,7 +108,7 @@ build(Module({MIXED!r}), Target((9, 0), None, True), ["ns::scale<float>"])
 """
     processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(8)]
     assert [process.wait() for process in processes] == [0] * 8
-    assert len(list(cache_folder.iterdir())) == 1
+    assert len(entries_in(cache_folder)) == 1
     assert "ns::scale<float>" in build(Module(MIXED), H100, ["ns::scale<float>"]).entries
     assert compiles == []
 
@@ -123,7 +127,7 @@ def test_a_folder_that_cannot_be_made_is_a_miss(cache_folder):
 
 
 def test_the_least_recently_used_entries_go_and_other_files_stay(cache_folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 35_000)
+    monkeypatch.setattr(cache, "MAX_BYTES", 45_000)
     for age, key in enumerate("abc"):
         cache.store(key, Output("", cubin=bytes(10_000)))
         os.utime(cache_folder / f"{key}.gpusched", (age, age))
@@ -131,7 +135,33 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(cache_folder, m
 
     cache.load("a")
     cache.store("d", Output("", cubin=bytes(10_000)))
-    assert sorted(path.stem for path in cache_folder.iterdir()) == ["a", "c", "d", "notes"]
+    assert [path.stem for path in entries_in(cache_folder)] == ["a", "c", "d"]
+    assert (cache_folder / "notes.txt").exists()
+
+
+@pytest.mark.parametrize("room", [30, 300])
+def test_a_store_looks_at_few_entries_however_many_there_are(cache_folder, monkeypatch, room):
+    monkeypatch.setattr(cache, "MAX_BYTES", room * 4096)
+    looked_at, evict = [], cache._evict
+
+    def counted(folder):
+        looked_at.extend(entries_in(folder))
+        return evict(folder)
+
+    monkeypatch.setattr(cache, "_evict", counted)
+    for number in range(2 * room):
+        cache.store(str(number), OUTPUT)
+        assert len(os.listdir(cache_folder)) <= room + 1
+    assert len(looked_at) < 10 * 2 * room
+
+
+def test_a_cache_that_was_never_counted_is_brought_within_its_limit(cache_folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 10 * 4096)
+    cache_folder.mkdir()
+    for number in range(30):
+        (cache_folder / f"{number}.gpusched").touch()
+    cache.store("a", OUTPUT)
+    assert len(entries_in(cache_folder)) == 9
 
 
 def test_the_default_folder_follows_xdg_and_is_private(tmp_path, monkeypatch):
