@@ -102,7 +102,7 @@ def _with_access(array: object, access: int) -> Marked:
 def _unsigned(value: SupportsIndex, name: str) -> int:
     # An array of one integer has `__index__` too, but gives its contents and not its address.
     is_array = hasattr(value, "__len__")
-    if is_array or isinstance(value, bool | np.bool_) or not isinstance(value, SupportsIndex):
+    if is_array or isinstance(value, bool | np.bool_) or not hasattr(type(value), "__index__"):
         raise ArgumentError(
             f"pointer: {name} must be an int, not {type(value).__name__}. "
             "An array is passed as it is, with no wrapper.",

@@ -321,7 +321,7 @@ def _flag(value: object, what: str) -> bool:
 
 
 def _fraction(value: Any, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, Real):
         raise _refusal(f"{what} must be a number, not {type(value).__name__}.", value)
     if value < 0 or not value <= 1:  # NaN fails the second
         raise _refusal(f"{what} is a fraction of the array, and must be from 0 to 1.", value, 1)

@@ -8,15 +8,12 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from .errors import ValidationCode, ValidationError
+from .errors import MAX_BITS, ValidationCode, ValidationError
 from .info import Dim3
 
 Dimensions: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 AXES = "xyz"
-
-# Far past every limit, and short enough for a message: Python will not print a very long int.
-_MAX_BITS = 512
 
 
 def as_integer(value: Any, what: str, code: ValidationCode = ValidationCode.GEOMETRY) -> int:
@@ -33,7 +30,7 @@ def as_integer(value: Any, what: str, code: ValidationCode = ValidationCode.GEOM
             code=code,
             requested=value,
         )
-    if number.bit_length() > _MAX_BITS:
+    if number.bit_length() > MAX_BITS:
         raise ValidationError(
             f"{what} is a number of {number.bit_length()} bits, far past any device's limits.",
             code=code,

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import reprlib
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from fractions import Fraction
 from numbers import Number
 from typing import Any
+
+MAX_BITS = 512
+"""Far past every limit, and short enough for a message: Python will not print a very long int."""
+
+_PRINTED_BITS = 2000  # within the lowest limit that `sys.set_int_max_str_digits` takes
 
 
 class ValidationCode(StrEnum):
@@ -150,10 +157,30 @@ def require_instance(value: object, kind: type, what: str, way_out: str) -> None
         )
 
 
-def _plain(value: object) -> object:
-    """Something that can be pickled, and that keeps none of the caller's objects alive."""
-    if isinstance(value, tuple):
-        return tuple(map(_plain, value))
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring = 2, 80
+
+    def repr_int(self, x: int, level: int) -> str:
+        if x.bit_length() > MAX_BITS:
+            return f"a {'negative ' if x < 0 else ''}number of {x.bit_length()} bits"
+        return super().repr_int(x, level)
+
+
+def shown(value: object) -> str:
+    """A user's value for a message: short, however large or deeply nested it is."""
+    return _Brief().repr(value)
+
+
+def _plain(value: object, depth: int = 2) -> object:
+    """Something that can be pickled and printed, and keeps none of the caller's objects alive."""
+    if isinstance(value, tuple) and depth:
+        return tuple(_plain(item, depth - 1) for item in value)
+    if isinstance(value, int | Fraction) and (
+        max(value.numerator.bit_length(), value.denominator.bit_length()) > _PRINTED_BITS
+    ):
+        return type(value).__name__
     return value if value is None or isinstance(value, Number | str) else type(value).__name__
 
 

@@ -20,6 +20,7 @@ class _Attributes(dict[str, int]):
     def __init__(self, attributes: Mapping[str, int]) -> None:
         require_instance(attributes, Mapping, "attributes", "Map CUDA's names to their values.")
         for name, value in attributes.items():
+            require_instance(name, str, "An attribute's name", "Give CUDA's, less its prefix.")
             require_instance(value, Integral, f"The attribute {name}", "Give it as an int.")
             self[name] = int(value)
 

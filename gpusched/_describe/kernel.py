@@ -6,16 +6,15 @@ import codecs
 import copy
 import hashlib
 import os
-import reprlib
 import sys
 from collections.abc import Callable, Sequence
-from numbers import Integral
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from .attributes import LaunchAttributes
 from .dimensions import as_dim3, as_integer
-from .errors import UnsupportedFeature, ValidationCode, ValidationError, require_instance
+from .errors import UnsupportedFeature, ValidationCode, ValidationError, require_instance, shown
 from .image import JitOptions
 from .signature import parse_signature
 from .tokens import token_for
@@ -69,7 +68,7 @@ class Module:
         language = _SUFFIXES.get(file.suffix.lower())
         if language is None:
             raise _bad_source(
-                f"Cannot tell what {reprlib.repr(file.name)} holds: from_file reads "
+                f"Cannot tell what {shown(file.name)} holds: from_file reads "
                 f"{', '.join(_SUFFIXES)}. Rename it, or read it yourself and pass its contents."
             )
         code = _read(file, MAX_BYTES[language] + 1)
@@ -292,7 +291,7 @@ def _checked_code(language: Language, code: object, path: str | None) -> bytes:
 def _checked_options(options: Sequence[str]) -> tuple[str, ...]:
     if isinstance(options, str):
         raise _bad_option(
-            f"`options` takes a string for each option. Write options={options.split()!r}."
+            f"`options` takes a string for each option. Write options={shown(options.split())}."
         )
     if not isinstance(options, Sequence):
         raise _bad_option(f"`options` must be a list of strings, not {type(options).__name__}.")
@@ -300,7 +299,7 @@ def _checked_options(options: Sequence[str]) -> tuple[str, ...]:
         if not isinstance(option, str) or not option.isprintable():
             raise _bad_option(
                 "Each compiler option must be a string with no NUL or other control character, "
-                f'such as "-DTILE=16", but one is {reprlib.repr(option)}.'
+                f'such as "-DTILE=16", but one is {shown(option)}.'
             )
     return tuple(options)
 
@@ -308,14 +307,14 @@ def _checked_options(options: Sequence[str]) -> tuple[str, ...]:
 def _check_name(name: str) -> None:
     if not isinstance(name, str) or not name.strip():
         raise _bad_source(
-            f"A kernel's name must be that of its __global__ function, not {reprlib.repr(name)}."
+            f"A kernel's name must be that of its __global__ function, not {shown(name)}."
         )
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         fault = "a NUL character" if "\0" in name else "a line break or other control character"
         if len(name) > MAX_NAME_LENGTH:
             fault = f"more than {MAX_NAME_LENGTH} characters"
         raise _bad_source(
-            f"The kernel name {reprlib.repr(name)} has {fault}. Give the function's name alone, "
+            f"The kernel name {shown(name)} has {fault}. Give the function's name alone, "
             "after the source."
         )
 
@@ -323,17 +322,13 @@ def _check_name(name: str) -> None:
 def _jit_option(name: str, value: object, least: int, most: int) -> int | None:
     if value is None:
         return None
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        example = ", such as 90 for sm_90" if name == "target" else ""
-        raise _bad_option(
-            f"`{name}` must be an integer from {least} to {most}{example}, "
-            f"not {reprlib.repr(value)}."
-        )
-    return int(value)
+    with suppress(ValidationError):
+        if least <= (number := as_integer(value, name)) <= most:
+            return number
+    example = ", such as 90 for sm_90" if name == "target" else ""
+    raise _bad_option(
+        f"`{name}` must be an integer from {least} to {most}{example}, not {shown(value)}."
+    )
 
 
 def _cupy_module(raw: Any) -> Module:
