@@ -18,11 +18,15 @@ def _entry_point(name: str) -> int:
 
 class NativePump:
     name = "native"
+    launches_graphs = True
 
     def __init__(self, context: int, *, timing: bool, folding: bool) -> None:
         self._pump = pump = _native.Pump(_entry_point, context, STICKY_CODES, timing, folding)
         # Bound here, so that a launch passes through no Python frame.
-        self.submit = pump.submit
+        self.submit = self.submit_timed = pump.submit
+        self.follow = pump.follow
+        self.times = pump.times
+        self.spin = pump.spin
         self.signal = pump.signal
         self.watch = pump.watch
         self.poll = pump.poll

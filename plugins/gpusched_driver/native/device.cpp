@@ -8,17 +8,25 @@ constexpr std::size_t kMaxFold = 32;
 constexpr std::size_t kFoldHorizon = 512;
 constexpr Duration kShortLaunch = 25us;  // folded launches finish together, so fold no long one
 constexpr Ticket kTaken = 0;             // marks a job in the backlog that a fold has issued
+constexpr Duration kOverrun = 1ms;       // an untimed job that is this late gets a time all the same
+
+double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 bool is_foldable(const Job& job) {
   if (job.kind != kRun || !job.waits.empty() || job.commands.size() != 1) return false;
-  if (!job.commands[0].fits_a_graph()) return false;
+  if (job.forecast != kUntimed || !job.commands[0].fits_a_graph()) return false;
   Duration expected = job.commands[0].plan->expected.load(std::memory_order_relaxed);
   return expected != kUnmeasured && expected < kShortLaunch;
 }
 
 }  // namespace
 
-Device::Device(const Options& options) : options_(options), cuda_(options.cuda), graphs_(cuda_) {
+Device::Device(const Options& options)
+    : options_(options),
+      cuda_(options.cuda),
+      graphs_(cuda_),
+      plain_events_(cuda_, kEventDisableTiming),
+      clock_(cuda_) {
   // In any other mode, a query from this thread would destroy another thread's graph capture.
   int mode = kCaptureModeRelaxed;
   fail(0, cuda_.cuCtxSetCurrent(options.context), true);
@@ -29,9 +37,10 @@ Device::~Device() {
   forget_producers();
   for (auto& lane : lanes_)
     for (auto& flight : lane.flights)
-      for (Handle event : {flight.event, flight.start_event})
-        if (event) spare_events_.push_back(event);
-  for (Handle event : spare_events_) cuda_.cuEventDestroy(event);
+      for (Handle event : {flight.event, flight.start_event}) plain_events_.give_back(event);
+  for (auto& watch : watches_)
+    if (watch.owns_events)
+      for (Handle event : watch.events) plain_events_.give_back(event);
 }
 
 void Device::accept(std::vector<Job>& jobs) {
@@ -55,7 +64,9 @@ void Device::issue_next() {
   if (job.kind == kSignal) {
     signal(job);
   } else if (job.kind == kWatch) {
-    watches_.push_back(job);
+    watches_.push_back({job.ticket, {job.target}, false});
+  } else if (job.kind == kFollow) {
+    follow(job);
   } else if (!fold_from_head()) {
     run(job);
   }
@@ -69,12 +80,26 @@ void Device::run(Job& job) {
   // Even a refused job must keep its place in the order, so these waits may not fail.
   fail(job.ticket, wait_for_jobs(job.target, job), true);
   if (!failure) fail(job.ticket, wait_for_producers(job));
-  if (!failure && options_.timing) fail(job.ticket, record(job.target, flight.start_event));
+  if (!failure && (options_.timing || job.forecast != kUntimed))
+    fail(job.ticket, start_timing(job, flight));
   if (!failure) fail(job.ticket, execute(job));
+  // A lone command cannot run while the driver stalls over it, as it may on a kernel's first use.
+  if (flight.is_timed && job.commands.size() == 1) flight.issued_at = Clock::now() - kInstant;
   if (!failure)
     for (auto& command : job.commands)
       if (command.plan) flight.plans.push_back(std::move(command.plan));
-  take_off(job.target, std::move(flight));
+  take_off(job.target, std::move(flight), job.forecast);
+}
+
+Result Device::start_timing(const Job& job, Flight& flight) {
+  const auto& ahead = lane_of(job.target).flights;
+  bool may_wait = !job.waits.empty();
+  for (Handle producer : job.producers) may_wait |= producers_.at(producer) != nullptr;
+  if (may_wait || ahead.empty() || !ahead.back().is_timed)
+    if (Result code = clock_.events.record(job.target, flight.start_event)) return code;
+  flight.is_timed = true;
+  flight.issued_at = Clock::now();
+  return kSuccess;
 }
 
 // Issue the first job and the short ones waiting behind it on its stream as one graph. They may
@@ -118,6 +143,15 @@ void Device::signal(const Job& job) {
   finished.push_back({job.ticket});
 }
 
+void Device::follow(const Job& job) {
+  Watch& watch = watches_.emplace_back(Watch{job.ticket, {}, true});
+  for (Handle producer : job.producers) {
+    Handle event = nullptr;
+    if (!failure) fail(job.ticket, mark_if_busy(producer, event));
+    if (event) watch.events.push_back(event);
+  }
+}
+
 Result Device::wait_for_jobs(Handle stream, const Job& job) {
   for (Ticket ticket : job.waits)
     if (auto found = events_.find(ticket); found != events_.end())
@@ -129,17 +163,20 @@ Result Device::wait_for_producers(const Job& job) {
   for (Handle producer : job.producers) {
     auto found = producers_.find(producer);
     if (found == producers_.end()) {
-      if (Result code = check_not_capturing(producer)) return code;
       Handle event = nullptr;
-      Result code = cuda_.cuStreamQuery(producer);
-      if (code == kNotReady) code = record(producer, event);
-      if (code) return code;
+      if (Result code = mark_if_busy(producer, event)) return code;
       found = producers_.emplace(producer, event).first;
     }
     if (found->second)
       if (Result code = cuda_.cuStreamWaitEvent(job.target, found->second, 0)) return code;
   }
   return kSuccess;
+}
+
+Result Device::mark_if_busy(Handle producer, Handle& event) {
+  if (Result code = check_not_capturing(producer)) return code;
+  Result code = cuda_.cuStreamQuery(producer);
+  return code == kNotReady ? plain_events_.record(producer, event) : code;
 }
 
 // Any other call on a capturing stream would spoil its capture.
@@ -168,6 +205,7 @@ Result Device::execute(Handle stream, const Command& command) {
   auto [destination, source, nbytes] = command.extent;
   if (command.opcode == kCopy) return cuda_.cuMemcpyAsync(destination, source, nbytes, stream);
   if (command.opcode == kZero) return cuda_.cuMemsetD8Async(destination, 0, nbytes, stream);
+  if (command.opcode == kGraph) return cuda_.cuGraphLaunch(reinterpret_cast<Handle>(source), stream);
 
   const Plan& plan = *command.plan;
   LaunchConfig config{plan.geometry, stream, plan.attributes.data(),
@@ -176,23 +214,31 @@ Result Device::execute(Handle stream, const Command& command) {
                                 nullptr);
 }
 
-void Device::take_off(Handle stream, Flight flight) {
+Lane& Device::lane_of(Handle stream) {
+  for (auto& lane : lanes_)
+    if (lane.stream == stream) return lane;
+  lanes_.emplace_back().stream = stream;
+  return lanes_.back();
+}
+
+void Device::take_off(Handle stream, Flight flight, Duration forecast) {
   // With no event, nobody could ever know that the job's memory is free again.
-  fail(flight.tickets[0], record(stream, flight.event), true);
+  EventPool& pool = flight.is_timed ? clock_.events : plain_events_;
+  fail(flight.tickets[0], pool.record(stream, flight.event), true);
   for (Ticket ticket : flight.tickets) events_.emplace(ticket, flight.event);
 
   if (!flight.plans.empty()) flight.expected = 0ns;
   flight.is_steady = flight.plans.size() == 1 && flight.plans[0]->is_steady();
   for (auto& plan : flight.plans)
     flight.expected += std::max(plan->expected.load(std::memory_order_relaxed), Duration{0});
-
-  auto lane = std::find_if(lanes_.begin(), lanes_.end(), [&](auto& l) { return l.stream == stream; });
-  if (lane == lanes_.end()) {
-    lane = lanes_.emplace(lanes_.end());
-    lane->stream = stream;
+  if (prefers_forecast(forecast, flight.expected)) {
+    flight.expected = forecast;
+    flight.is_steady = false;
   }
-  if (lane->flights.empty()) lane->since = Clock::now();
-  lane->flights.push_back(std::move(flight));
+
+  Lane& lane = lane_of(stream);
+  if (lane.flights.empty()) lane.since = Clock::now();
+  lane.flights.push_back(std::move(flight));
 }
 
 void Device::sweep() {
@@ -203,23 +249,40 @@ void Device::sweep() {
     if (!lane.flights.empty()) lane.seen_running = now - lane.since;
   }
   for (std::size_t i = watches_.size(); i-- > 0;) {
-    if (!is_complete(watches_[i].target, watches_[i].ticket)) continue;
+    if (!is_over(watches_[i])) continue;
     finished.push_back({watches_[i].ticket});
     watches_.erase(watches_.begin() + i);
   }
 }
 
+bool Device::is_over(Watch& watch) {
+  for (; !watch.events.empty(); watch.events.pop_back()) {
+    if (!is_complete(watch.events.back(), watch.ticket)) return false;
+    if (watch.owns_events) plain_events_.give_back(watch.events.back());
+  }
+  return true;
+}
+
+// Also disposes of the first flight's events.
+Finished Device::measure(Lane& lane, Time now) {
+  const Flight& flight = lane.flights.front();
+  if (!flight.is_timed) {
+    plain_events_.give_back(flight.event);
+    if (lane.seen_running < flight.expected + kOverrun) return {0};
+    return {0, in_seconds(lane.since.time_since_epoch()), in_seconds(lane.seen_running)};
+  }
+  Time earliest = lane.seen_running > 0ns ? lane.since + lane.seen_running : flight.issued_at;
+  Time start = lane.last_end;
+  Time end = lane.last_end = clock_.place(flight.event, earliest, now);
+  if (flight.start_event) start = end - clock_.between(flight.start_event, flight.event);
+  clock_.events.give_back(flight.start_event);
+  start = std::min(std::max(start, flight.issued_at), end);
+  return {0, in_seconds(start.time_since_epoch()), in_seconds(end - start)};
+}
+
 void Device::land(Lane& lane, Time now) {
   Flight& flight = lane.flights.front();
-  Finished report{0};
-  if (flight.start_event) {
-    float milliseconds = 0;
-    if (cuda_.cuEventElapsedTime(&milliseconds, flight.start_event, flight.event) == kSuccess) {
-      report.seconds = milliseconds / 1e3;
-      report.start = std::chrono::duration<double>(now.time_since_epoch()).count() - report.seconds;
-    }
-    spare_events_.push_back(flight.start_event);
-  }
+  Finished report = measure(lane, now);
   for (Ticket ticket : flight.tickets) {
     report.ticket = ticket;
     finished.push_back(report);
@@ -230,8 +293,8 @@ void Device::land(Lane& lane, Time now) {
     if (i == 0 || plans[i] != plans[i - 1])
       plans[i]->learn(lane.seen_running, now - lane.since, plans.size());
 
-  spare_events_.push_back(flight.event);
   lane.flights.pop_front();
+  last_landing = now;
   last_duration = now - lane.since;
   lane.since = now;
   lane.seen_running = 0ns;
@@ -244,23 +307,9 @@ bool Device::is_complete(Handle event, Ticket ticket) {
   return code == kSuccess;
 }
 
-Result Device::record(Handle stream, Handle& event) {
-  if (spare_events_.empty()) {
-    Handle created;
-    if (Result code = cuda_.cuEventCreate(&created, options_.timing ? 0 : kEventDisableTiming))
-      return code;
-    spare_events_.push_back(created);
-  }
-  if (Result code = cuda_.cuEventRecord(spare_events_.back(), stream)) return code;
-  event = spare_events_.back();
-  spare_events_.pop_back();
-  return kSuccess;
-}
-
 // Their events can be reused at once: a queued wait keeps what its event stood for.
 void Device::forget_producers() {
-  for (auto [stream, event] : producers_)
-    if (event) spare_events_.push_back(event);
+  for (auto [stream, event] : producers_) plain_events_.give_back(event);
   producers_.clear();
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "events.hpp"
 #include "graphs.hpp"
 #include "job.hpp"
 
@@ -15,7 +16,7 @@ struct Options {
   Cuda cuda;
   Handle context = nullptr;
   std::vector<Result> sticky_codes;
-  bool timing = false;
+  bool timing = false;  // of every job
   bool folding = true;
 };
 
@@ -24,7 +25,9 @@ struct Flight {
   std::vector<Ticket> tickets;
   std::vector<SharedPlan> plans;
   Handle event = nullptr;
-  Handle start_event = nullptr;
+  bool is_timed = false;
+  Handle start_event = nullptr;  // a timed flight needs none right behind another
+  Time issued_at;                // of a timed flight: it cannot have begun much earlier
   Duration expected = kUnmeasured;
   bool is_steady = false;
 };
@@ -35,6 +38,14 @@ struct Lane {
   std::deque<Flight> flights;
   Time since;                // when the first flight began, as far as the host can tell
   Duration seen_running{0};  // its age when it was last found unfinished
+  Time last_end;             // of the timed flight that landed last
+};
+
+// A job that finishes when some events have.
+struct Watch {
+  Ticket ticket;
+  std::vector<Handle> events;
+  bool owns_events;
 };
 
 class Device {
@@ -55,32 +66,39 @@ class Device {
   std::vector<Finished> finished;
   Failure failure;
   Duration last_duration{0};  // of the flight that landed last
+  Time last_landing;
 
  private:
   void run(Job& job);
   bool fold_from_head();
   void signal(const Job& job);
+  void follow(const Job& job);
   Result wait_for_jobs(Handle stream, const Job& job);
   Result wait_for_producers(const Job& job);
+  Result mark_if_busy(Handle producer, Handle& event);
+  Result start_timing(const Job& job, Flight& flight);
   Result check_not_capturing(Handle stream);
   Result execute(const Job& job);
   Result execute(Handle stream, const Command& command);
-  void take_off(Handle stream, Flight flight);
+  Lane& lane_of(Handle stream);
+  void take_off(Handle stream, Flight flight, Duration forecast = kUntimed);
   void land(Lane& lane, Time now);
+  Finished measure(Lane& lane, Time now);
+  bool is_over(Watch& watch);
   bool is_complete(Handle event, Ticket ticket);
-  Result record(Handle stream, Handle& event);
   void forget_producers();
   void fail(Ticket ticket, Result code, bool fatal = false);
 
   const Options& options_;
   const Cuda& cuda_;
   GraphCache graphs_;
+  EventPool plain_events_;
+  DeviceClock clock_;
   std::deque<Job> backlog_;
   std::vector<Lane> lanes_;
-  std::vector<Job> watches_;
+  std::vector<Watch> watches_;
   std::unordered_map<Ticket, Handle> events_;     // of unfinished jobs
   std::unordered_map<Handle, Handle> producers_;  // stream -> its event, or null if it was idle
-  std::vector<Handle> spare_events_;
   std::vector<void*> pointers_;
   GraphCache::Run run_;
 };

@@ -61,9 +61,9 @@ struct alignas(kCacheLine) Plan {  // apart from its reference count, which the 
 
 using SharedPlan = std::shared_ptr<Plan>;
 
-enum Opcode { kLaunch, kCopy, kZero };  // as in gpusched.backend.Opcode
+enum Opcode { kLaunch, kCopy, kZero, kGraph };  // as in gpusched.backend.Opcode
 
-struct Extent {  // of a copy or a zeroing
+struct Extent {  // of a copy or a zeroing; for a graph, `source` is its executable
   Address destination, source;
   std::size_t nbytes;
 };
@@ -92,7 +92,9 @@ struct Command {
   bool fits_a_graph() const { return opcode == kLaunch && plan->attributes.empty(); }
 };
 
-enum JobKind { kRun, kSignal, kWatch };
+enum JobKind { kRun, kSignal, kWatch, kFollow };
+
+constexpr Duration kUntimed = -1ns;
 
 template <class Step>
 struct JobOf {
@@ -102,7 +104,13 @@ struct JobOf {
   std::vector<Step> commands;
   std::vector<Ticket> waits;
   std::vector<Handle> producers;
+  Duration forecast = kUntimed;  // for a job that is to be timed: what its sender expects of it
 };
+
+// A plan's own record knows how early to wake for it, but not what its arguments mean.
+inline bool prefers_forecast(Duration forecast, Duration learned) {
+  return forecast > 0ns && std::chrono::abs(forecast - learned) > forecast / 8;
+}
 
 using Job = JobOf<Command>;
 using JobView = JobOf<CommandView>;

@@ -23,7 +23,7 @@ class Mailbox {
 
   void put(const JobView& job) noexcept {  // half a job could never be taken back
     Header header{job.kind, job.ticket, job.target, job.commands.size(), job.waits.size(),
-                  job.producers.size()};
+                  job.producers.size(), job.forecast};
     channel_.write(&header);
     channel_.write(job.waits.data(), job.waits.size());
     channel_.write(job.producers.data(), job.producers.size());
@@ -49,6 +49,7 @@ class Mailbox {
       Header header;
       channel_.read(&header);
       Job& job = jobs.emplace_back(Job{header.kind, header.ticket, header.target, {}, {}, {}});
+      job.forecast = header.forecast;
       read(job.waits, header.waits);
       read(job.producers, header.producers);
       job.commands.resize(header.commands);
@@ -64,6 +65,7 @@ class Mailbox {
     Ticket ticket;
     Handle target;
     std::size_t commands, waits, producers;
+    Duration forecast;
   };
 
   struct Line {

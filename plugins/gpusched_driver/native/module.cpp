@@ -46,6 +46,12 @@ std::uint64_t to_integer(PyObject* object) {
 
 Handle to_handle(PyObject* object) { return reinterpret_cast<Handle>(to_integer(object)); }
 
+Duration to_duration(PyObject* object) {
+  double seconds = PyFloat_AsDouble(object);
+  if (seconds == -1 && PyErr_Occurred()) throw PythonError{};
+  return Duration(static_cast<Duration::rep>(seconds * 1e9));
+}
+
 std::string_view to_bytes(PyObject* object) {
   char* data;
   Py_ssize_t size;
@@ -107,6 +113,8 @@ void assign_command(CommandView& command, PyObject* tuple) {
   if (command.opcode == kLaunch) {
     command.plan = plan_in(item(item(tuple, 1), 0));  // the backend's Plan starts with ours
     command.arguments = to_bytes(item(tuple, 2));
+  } else if (command.opcode == kGraph) {
+    command.extent.source = to_integer(item(tuple, 1));
   } else {
     command.extent.destination = to_integer(item(tuple, 1));
     if (command.opcode == kCopy) command.extent.source = to_integer(item(tuple, 2));
@@ -119,7 +127,8 @@ void assign_command(CommandView& command, PyObject* tuple) {
 struct State {
   std::shared_ptr<Pump> pump;
   std::vector<Finished> finished;
-  std::unordered_map<Ticket, Finished> timed;
+  bool timing;
+  std::unordered_map<Ticket, Finished> timed;  // with `timing`, until they are asked for
   JobView job;  // kept for its buffers
   pid_t process = getpid();
 };
@@ -146,7 +155,8 @@ PyObject* pump_new(PyTypeObject* type, PyObject* args, PyObject*) {
     if (!complete) throw std::runtime_error("the CUDA driver lacks an entry point of CUDA 12.0");
 
     Owned self = own(PyType_GenericAlloc(type, 0));
-    reinterpret_cast<PumpObject*>(self.get())->state = new State{Pump::start(options), {}, {}, {}};
+    reinterpret_cast<PumpObject*>(self.get())->state =
+        new State{Pump::start(options), {}, options.timing, {}, {}};
     return self.release();
   });
 }
@@ -168,9 +178,10 @@ PyObject* enqueue(PyObject* self, JobView job) {
 }
 
 PyObject* pump_submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
-  if (count != 4) return PyErr_Format(PyExc_TypeError, "submit takes 4 arguments");
+  if (count != 4 && count != 5) return PyErr_Format(PyExc_TypeError, "submit takes 4 or 5 arguments");
   return guarded([&] {
     JobView& job = state_of(self).job;
+    job.forecast = count == 5 ? to_duration(args[4]) : kUntimed;
     job.target = to_handle(args[0]);
     Owned commands = fill(job.commands, args[1], assign_command);
     fill(job.waits, args[2], assign_integer<Ticket>);
@@ -190,6 +201,14 @@ PyObject* pump_watch(PyObject* self, PyObject* event) {
   return guarded([&] { return enqueue(self, {kWatch, 0, to_handle(event), {}, {}, {}}); });
 }
 
+PyObject* pump_follow(PyObject* self, PyObject* producers) {
+  return guarded([&] {
+    JobView job{kFollow, 0, nullptr, {}, {}, {}};
+    fill(job.producers, producers, assign_producer);
+    return enqueue(self, job);
+  });
+}
+
 PyObject* pump_poll(PyObject* self, PyObject*) {
   return guarded([&] {
     State& state = state_of(self);
@@ -198,9 +217,21 @@ PyObject* pump_poll(PyObject* self, PyObject*) {
     Py_ssize_t index = 0;
     for (auto& job : state.finished) {
       PyList_SetItem(tickets.get(), index++, checked(PyLong_FromUnsignedLong(job.ticket)));
-      if (job.seconds >= 0) state.timed.emplace(job.ticket, job);
+      if (state.timing && job.seconds >= 0) state.timed.emplace(job.ticket, job);
     }
     return tickets.release();
+  });
+}
+
+PyObject* pump_times(PyObject* self, PyObject*) {
+  return guarded([&] {
+    Owned times = own(PyList_New(0));
+    for (auto& job : state_of(self).finished) {
+      if (job.seconds < 0) continue;
+      Owned entry = own(Py_BuildValue("ddk", job.start + job.seconds, job.start, job.ticket));
+      if (PyList_Append(times.get(), entry.get()) < 0) throw PythonError{};
+    }
+    return times.release();
   });
 }
 
@@ -227,6 +258,11 @@ PyObject* pump_resume(PyObject* self, PyObject* skip) {
 
 PyObject* pump_rest(PyObject* self, PyObject*) { return PyBool_FromLong(pump_of(self).rest()); }
 
+PyObject* pump_spin(PyObject* self, PyObject*) {
+  pump_of(self).spin();
+  Py_RETURN_NONE;
+}
+
 PyObject* pump_fileno(PyObject* self, PyObject*) { return PyLong_FromLong(pump_of(self).fileno()); }
 
 PyObject* pump_close(PyObject* self, PyObject*) {
@@ -241,7 +277,10 @@ PyMethodDef pump_methods[] = {
      METH_FASTCALL, nullptr},
     {"signal", pump_signal, METH_VARARGS, nullptr},
     {"watch", pump_watch, METH_O, nullptr},
+    {"follow", pump_follow, METH_O, nullptr},
     {"poll", pump_poll, METH_NOARGS, nullptr},
+    {"times", pump_times, METH_NOARGS, nullptr},
+    {"spin", pump_spin, METH_NOARGS, nullptr},
     {"device_time", pump_device_time, METH_O, nullptr},
     {"failure", pump_failure, METH_NOARGS, nullptr},
     {"resume", pump_resume, METH_O, nullptr},

@@ -20,6 +20,7 @@ constexpr Duration kMaxNap = 1ms;
 constexpr Duration kSteadyNap = 5ms;  // once a kernel has taken the same time thrice running
 constexpr Duration kPumpLinger = 100us;  // a task that has been answered often launches again
 constexpr Duration kLoopLinger = 50us;
+constexpr Duration kSpinningLinger = 20ms;  // for a service that has given a core for latency
 
 struct Pace {
   Duration nap;
@@ -30,7 +31,7 @@ inline Duration lead_for(Duration expected) {
   return std::clamp(expected / kLeadShare, kMinLead, kMaxLead);
 }
 
-inline Pace pace(const Lane& lane, Time now) {
+inline Pace pace(const Lane& lane, Time now, Time last_landing) {
   Duration age = now - lane.since;
   Duration expected = std::max(lane.flights.front().expected, Duration{0});
   if (expected < kSpin && age < kSpin) return {0ns};
@@ -45,15 +46,16 @@ inline Pace pace(const Lane& lane, Time now) {
 
   Duration late = age - expected;
   if (late < lead && lane.flights.size() == 1) return {0ns, lane.since + expected + lead};
-  return {std::clamp(late / 4, kMinNap, kMaxNap)};
+  // A launch is often late because it waited for another, and then ends soon after that one.
+  return {std::clamp(std::min(late, now - last_landing) / 4, kMinNap, kMaxNap)};
 }
 
 // The shortest nap that any lane allows, or none if they are all empty.
-inline std::optional<Pace> pace(const std::vector<Lane>& lanes, Time now) {
+inline std::optional<Pace> pace(const std::vector<Lane>& lanes, Time now, Time last_landing = {}) {
   std::optional<Pace> all;
   for (auto& lane : lanes) {
     if (lane.flights.empty()) continue;
-    Pace one = pace(lane, now), others = all.value_or(one);
+    Pace one = pace(lane, now, last_landing), others = all.value_or(one);
     all = {std::min(one.nap, others.nap), std::max(one.imminent_until, others.imminent_until)};
   }
   return all;

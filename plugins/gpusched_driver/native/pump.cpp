@@ -53,6 +53,7 @@ Ticket Pump::submit(JobView& job) {
   Duration expected{0};
   for (auto& command : job.commands)
     if (command.plan) expected += (*command.plan)->expected.load(std::memory_order_relaxed);
+  if (prefers_forecast(job.forecast, expected)) expected = job.forecast;
   if (expected < kWorthPollingFor) keep_loop_awake(Clock::now() + expected + kSpin);
 
   job.ticket = ++last_ticket_;
@@ -63,7 +64,7 @@ Ticket Pump::submit(JobView& job) {
     changed_.notify_one();
   }
   // Waking a thread is slow. With an alarm of its own, the loop need not wait for the pump to wake.
-  if (expected > kMaxNap && unreported() == 1)
+  if (expected > kMaxNap && unreported() == 1 && !spins_)
     set_alarm(Clock::now() + expected - lead_for(expected) / 2);
   return last_ticket_;
 }
@@ -102,6 +103,7 @@ void Pump::resume(std::vector<Ticket> skip) {
 
 bool Pump::rest() {
   auto has_reason_to_poll = [&] {
+    if (spins_ && unreported()) return true;
     return outbox_.has_news() || has_failed_ || Clock::now() < loop_awake_until_.load();
   };
   if (signalled_ && signalled_.exchange(false)) doorbell_.silence();
@@ -193,7 +195,7 @@ void Pump::pause(const Device& device, Time last_news) {
   std::optional<Duration> nap;  // none: there is nothing to look at until mail comes
   if (!device.failure.fatal) {
     if (device.is_watching()) nap = std::clamp((now - last_news) / 4, kMinNap, kMaxNap);
-    if (auto next = pace(device.lanes(), now)) {
+    if (auto next = pace(device.lanes(), now, device.last_landing)) {
       nap = std::min(nap.value_or(next->nap), next->nap);
       if (next->imminent_until > now) {
         keep_loop_awake(next->imminent_until);
@@ -202,6 +204,10 @@ void Pump::pause(const Device& device, Time last_news) {
     }
   }
   bool lingers = !nap && device.last_duration < kMaxNap && now - last_news < kPumpLinger;
+  if (spins_ && (nap || now - last_news < kSpinningLinger)) {
+    if (nap) wake_loop();
+    nap = 0ns;
+  }
   if (nap == 0ns || lingers) {
     make_way(thread_cpu_, loop_cpu_);
     for (int i = 0; i < kRelaxations && !has_mail(); ++i) relax();

@@ -25,6 +25,7 @@ class Pump {
   Failure failure();
   void resume(std::vector<Ticket> skip);
   bool rest();
+  void spin() { spins_ = true; }
   void stop(Duration patience);
   int fileno() const { return doorbell_.fileno(); }
 
@@ -59,6 +60,7 @@ class Pump {
   std::atomic<bool> loop_asleep_{true};
   std::atomic<bool> signalled_{false};
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> spins_{false};  // neither side sleeps while a job is unfinished
   std::atomic<int> loop_cpu_{-1};
   std::atomic<int> thread_cpu_{-1};
 
