@@ -9,29 +9,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._describe.access import READ, Marked
+from .._describe.access import Marked
 from .._describe.parameters import Parameter
-from .._describe.spans import Span, new_span
+from .._describe.spans import Span
+from .adapters.base import loaded
+from .adapters.cupy import CupyReader
+from .adapters.device_array import own_span
+from .adapters.torch import TorchReader
 from .bound import Bound
-from .frameworks import loaded, torch_stream_reader
 from .packing import Packer
 from .rules import Rules
 from .slots import PointerSlot, ValueSlot
-from .views import LEGACY_STREAM, PER_THREAD_STREAM, Borrowed, Place, Producer, SchedulerArray
+from .views import LEGACY_STREAM, PER_THREAD_STREAM, Place, Producer, SchedulerArray
 
 _AFTER_LEGACY_STREAM: tuple[Producer, ...] = ((LEGACY_STREAM, None),)
-
-
-class TensorMethods:
-    """PyTorch's methods, found once rather than on every tensor."""
-
-    def __init__(self, tensor: Any) -> None:
-        self.data_ptr = tensor.data_ptr
-        self.get_device = tensor.get_device
-        self.is_contiguous = tensor.is_contiguous
-        self.is_neg = tensor.is_neg
-        self.storage_offset = tensor.storage_offset
-        self.untyped_storage = tensor.untyped_storage
 
 
 class Binder:
@@ -40,7 +31,6 @@ class Binder:
     def __init__(self, kernel_name: str, parameters: Sequence[Parameter], place: Place) -> None:
         self.rules = rules = Rules(kernel_name, parameters, place)
         self._place = place
-        self._device = place.device
         self._count = len(parameters)
         self._packer = Packer(rules.layout.size)
         self._is_packing = False
@@ -48,11 +38,9 @@ class Binder:
         self._values = [slot for slot in rules.slots if isinstance(slot, ValueSlot)]
         self._pointers = [slot for slot in rules.slots if isinstance(slot, PointerSlot)]
 
-        self._cupy_array: Any = None
-        self._cupy_stream: Any = None
-        self._torch_tensors: tuple[type, ...] = ()
-        self._torch_stream: Any = None
-        self._torch: TensorMethods
+        self._cupy: CupyReader
+        self._torch: TorchReader
+        self._cupy_array = self._tensor = self._parameter = None
 
     def bind(self, args: tuple[Any, ...]) -> Bound:
         """Check and pack `args` without blocking. Raises `ArgumentError` or `NeedsExport`."""
@@ -85,13 +73,13 @@ class Binder:
                 arg = arg.target
 
             if type(arg) is self._cupy_array:
-                span = self._cupy_span(slot, arg, access)
+                span = self._cupy.span(arg, slot.dtypes, access)
                 uses_cupy = True
-            elif type(arg) in self._torch_tensors:
-                span = self._torch_span(slot, arg, access)
+            elif type(arg) is self._tensor or type(arg) is self._parameter:
+                span = self._torch.span(arg, slot.dtypes, access)
                 uses_torch = True
             elif isinstance(arg, SchedulerArray):
-                span = self._own_span(slot, arg, access)
+                span = own_span(arg, slot.dtypes, access, self._place)
             elif arg is None or (slot.untyped and type(args[slot.index]) is int):
                 packer.put_address(slot.offset, arg or 0)
                 continue
@@ -109,44 +97,10 @@ class Binder:
         producers = self._producers(uses_cupy, uses_torch)
         return None if producers is None else Bound(arguments, spans, producers, ())
 
-    def _cupy_span(self, slot: PointerSlot, array: Any, access: int) -> Span | None:
-        memory = array.data
-        if not (slot.tune_to(array) and array._c_contiguous and memory.device_id == self._device):
-            return None
-        start, size = memory.ptr, array.size  # which takes a third as long as `nbytes`
-        return new_span(start, start + size * slot.itemsize, access, array)
-
-    def _torch_span(self, slot: PointerSlot, tensor: Any, access: int) -> Span | None:
-        torch = self._torch
-        if (
-            not slot.tune_to(tensor)
-            or torch.get_device(tensor) != self._device  # which is -1 on the host
-            or not torch.is_contiguous(tensor)
-            or (access != READ and tensor.requires_grad)
-            or tensor.is_nested
-            or (slot.is_complex and tensor.is_conj())
-            or torch.is_neg(tensor)
-        ):
-            return None
-        start, nbytes = torch.data_ptr(tensor), tensor.nbytes
-        storage, skipped = torch.untyped_storage(tensor), torch.storage_offset(tensor)
-        skipped, room = skipped * slot.itemsize, storage.nbytes()
-        if start <= skipped or skipped + nbytes > room:  # its storage is missing, or has shrunk
-            return None
-        return new_span(start, start + nbytes, access, Borrowed(tensor, storage))
-
-    def _own_span(self, slot: PointerSlot, array: SchedulerArray, access: int) -> Span | None:
-        view = array._view
-        if view is None or array._place is not self._place or view.owner.released:
-            return None
-        if not (view.contiguous and view.writable and view.producer is None and slot.tune_to(view)):
-            return None
-        return new_span(view.start, view.end, access, view.owner)
-
     def _producers(self, uses_cupy: bool, uses_torch: bool) -> tuple[Producer, ...] | None:
         producers: tuple[Producer, ...] = ()
         if uses_cupy:
-            stream = self._cupy_stream(self._device)
+            stream = self._cupy.current_stream()
             handle = stream.ptr
             if handle <= PER_THREAD_STREAM:
                 producers = _AFTER_LEGACY_STREAM
@@ -155,7 +109,7 @@ class Binder:
             else:
                 producers = ((handle, stream),)
         if uses_torch:
-            handle = self._torch_stream(self._device)
+            handle = self._torch.current_stream()
             if handle <= PER_THREAD_STREAM:
                 if not producers:
                     return _AFTER_LEGACY_STREAM
@@ -181,10 +135,9 @@ class Binder:
         """Show the usual way the frameworks, which may be imported after the kernel is loaded."""
         if not self._place.is_gpu:
             return
-        if self._cupy_array is None:
-            self._cupy_stream = loaded("cupy.cuda", "get_current_stream")
-            self._cupy_array = loaded("cupy", "ndarray")
-        if not self._torch_tensors and loaded("torch.nn", "Parameter"):
-            self._torch = TensorMethods(loaded("torch", "Tensor"))
-            self._torch_stream = torch_stream_reader()
-            self._torch_tensors = (loaded("torch", "Tensor"), loaded("torch.nn", "Parameter"))
+        if self._cupy_array is None and loaded("cupy", "ndarray"):
+            self._cupy = CupyReader(self._place.device)
+            self._cupy_array = self._cupy.array_type
+        if self._tensor is None and loaded("torch.nn", "Parameter"):
+            self._torch = TorchReader(self._place.device)
+            self._tensor, self._parameter = self._torch.tensor_type, self._torch.parameter_type

@@ -7,11 +7,6 @@ from collections.abc import Sequence
 from .._describe.spans import Span
 from .views import ArrayView, Producer
 
-try:
-    import cython
-except ImportError:
-    from .._describe import uncompiled as cython
-
 
 class HostArgument:
     """A host array to stage. Its device address belongs in the 8 bytes at `offset`."""
@@ -25,9 +20,6 @@ class HostArgument:
         self.alignment = alignment
 
 
-@cython.freelist(1)
-@cython.no_gc
-@cython.cclass
 class Bound:
     """Arguments that fit their kernel."""
 

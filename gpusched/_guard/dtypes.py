@@ -21,6 +21,12 @@ def stand_in(name: str, size: int) -> np.dtype[Any]:
 
 BFLOAT16 = stand_in("bfloat16", 2)
 
+# In the order of DLPack's type codes.
+FLOAT8_NAMES = tuple(
+    f"float8_{form}"
+    for form in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+)
+
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
     """What people call this type. A stand-in has the same name as the ml_dtypes type."""
@@ -28,8 +34,9 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype`, or `BFLOAT16` for the ml_dtypes one, so that the two compare equal."""
-    return BFLOAT16 if dtype.type.__name__ == "bfloat16" else dtype
+    """`dtype`, or the stand-in for a type of ml_dtypes, so that the two compare equal."""
+    is_extension = dtype.type.__module__ == "ml_dtypes"
+    return stand_in(dtype.type.__name__, dtype.itemsize) if is_extension else dtype
 
 
 def lane_dtype(ctype: CType) -> np.dtype[Any] | None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.parameters import CType, Kind
+from .adapters.registry import adapter_of
 from .dtypes import canonical, dtype_name, is_native, is_record, lane_dtype, leaves
-from .frameworks import how_to_convert
 from .views import ArrayView
 
 
@@ -85,7 +85,7 @@ def _groups_evenly(view: ArrayView, count: int, pointee: CType) -> bool:
 def _wrong_dtype(view: ArrayView, ctype: CType, pointee: CType, what: str) -> ArgumentError:
     held, lane = dtype_name(view.dtype), lane_dtype(pointee)
     if lane is not None:
-        advice = f"Convert it with {how_to_convert(view, lane)}."
+        advice = f"Convert it with {adapter_of(view).how_to_convert(dtype_name(lane))}."
     elif pointee.kind is Kind.POINTER:
         advice = "Pass the addresses as uint64, and list their arrays in touches=."
     elif pointee.kind is Kind.CHAR:

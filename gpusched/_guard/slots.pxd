@@ -1,5 +1,7 @@
 cimport cython
 
+from .accepted cimport AcceptedDtypes
+
 @cython.final
 cdef class ValueSlot:
     cdef public Py_ssize_t index, offset, size
@@ -8,12 +10,8 @@ cdef class ValueSlot:
 @cython.final
 cdef class PointerSlot:
     cdef public Py_ssize_t index, offset
-    cdef public unsigned long long alignment, itemsize
+    cdef public unsigned long long alignment
     cdef public int access
-    cdef public bint is_complex, untyped
+    cdef public bint untyped
     cdef public object code, ctype, extent, extent_text, pointee_size, what
-    cdef dict _known
-    cdef object _dtype
-    cdef Py_ssize_t _group
-
-    cdef bint tune_to(self, array)
+    cdef public AcceptedDtypes dtypes

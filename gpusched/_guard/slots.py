@@ -11,10 +11,11 @@ from .._describe.access import READ, READWRITE, Marked, Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.extents import Extent, names_in, parse_extent
 from .._describe.parameters import CType, Kind, Parameter
+from .accepted import AcceptedDtypes
+from .adapters.registry import adapter_of
 from .arrays import find_view, permitted_access
 from .dtypes import lane_dtype
 from .elements import check_elements
-from .frameworks import how_to_make_contiguous, is_a, source_of
 from .scalars import FLOAT_CODES, shown, wrong_type
 from .views import ArrayView, Place
 
@@ -25,7 +26,6 @@ _USUAL: dict[str, tuple[Any, float, float]] = {
     "?": (bool, 0, 1),
 }
 _UNTYPED = (Kind.BITS, Kind.INTEGER_BITS)
-_MAX_REMEMBERED_DTYPES = 32
 
 
 def takes_arrays(ctype: CType) -> bool:
@@ -79,25 +79,17 @@ def _code(ctype: CType) -> str:
 
 
 class PointerSlot:
-    """A parameter that takes arrays. If it is `untyped`, it takes 8-byte values too.
-
-    It remembers each dtype that was accepted, as its framework spells it, and how many elements
-    of that type make one pointee.
-    """
+    """A parameter that takes arrays. If it is `untyped`, it takes 8-byte values too."""
 
     __slots__ = (
-        "_dtype",
-        "_group",
-        "_known",
         "access",
         "alignment",
         "code",
         "ctype",
+        "dtypes",
         "extent",
         "extent_text",
         "index",
-        "is_complex",
-        "itemsize",
         "offset",
         "pointee_size",
         "untyped",
@@ -118,22 +110,11 @@ class PointerSlot:
         self.access = READ if pointee is not None and pointee.const else READWRITE
         self.alignment = sized.alignment if sized else 1
         self.pointee_size = sized.size if sized else 1
-        self._known: dict[object, tuple[int, int, bool]] = {}
-        self._dtype: object = None
-        self._group = self.itemsize = 0
-        self.is_complex = False  # only such a tensor can be waiting to be conjugated
+        self.dtypes = AcceptedDtypes()
         self.extent_text = parameter.extent or ""
         self.extent: Extent | None = None
         if parameter.extent is not None:
             self.extent = parse_extent(parameter.extent, integers)
-
-    def tune_to(self, array: Any) -> bool:
-        """Set `itemsize` and `is_complex` for `array`. False if `check` has passed none like it."""
-        dtype = array.dtype
-        if dtype is not self._dtype:
-            self._group, self.itemsize, self.is_complex = self._known.get(dtype, (0, 0, False))
-            self._dtype = dtype
-        return self._group == 1 or (self._group > 1 and not array.shape[-1] % self._group)
 
     def check(self, argument: object, place: Place) -> tuple[ArrayView, int] | None:
         """Return the argument's view and access, or None if it is a value for an untyped slot."""
@@ -155,24 +136,19 @@ class PointerSlot:
             raise wrong_type(argument, self.ctype, self.what)
 
         if type(view.owner) is not Pointer:
-            self._remember(view, check_elements(view, self.ctype, self.what))
+            group = check_elements(view, self.ctype, self.what)
+            self.dtypes.add(adapter_of(view).dtype_key(view), view.dtype.itemsize, group)
         if not (view.contiguous or strided):
             raise self._not_contiguous(view)
         self._check_alignment(view)
         return view, permitted_access(view, access, self.what)
 
-    def _remember(self, view: ArrayView, group: int) -> None:
-        if len(self._known) < _MAX_REMEMBERED_DTYPES:
-            source: Any = source_of(view)
-            dtype = source.dtype if is_a(source, "torch", "Tensor") else view.dtype
-            self._known[dtype] = group, view.dtype.itemsize, getattr(dtype, "is_complex", False)
-            self._dtype = None
-
     def _not_contiguous(self, view: ArrayView) -> ArgumentError:
         return ArgumentError(
             f"{self.what} is not C-contiguous (shape {view.shape}, strides {view.strides} in "
             "bytes), and the kernel receives only an address. Copy it with "
-            f"{how_to_make_contiguous(view)}, or pass strided(x) if the kernel knows the strides.",
+            f"{adapter_of(view).how_to_make_contiguous()}, or pass strided(x) if the kernel knows "
+            "the strides.",
             code=ValidationCode.ARRAY_LAYOUT,
             requested=view.strides,
         )

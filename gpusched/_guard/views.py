@@ -12,11 +12,6 @@ from numpy.typing import NDArray
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.info import MemoryKind, PointerInfo
 
-try:
-    import cython
-except ImportError:
-    from .._describe import uncompiled as cython
-
 Producer = tuple[int, object]
 """A CUDA stream's handle, and an object that keeps that stream alive."""
 
@@ -46,6 +41,11 @@ class Place:
         self.backend_name = backend_name
         self.pointer_info = pointer_info
         self.is_capturing = is_capturing
+
+
+def anywhere(device: int) -> Place:
+    """A place that objects to no array of `device`, for when only its address is wanted."""
+    return Place(device, True, "any", lambda _: PointerInfo(MemoryKind.MANAGED), lambda _: False)
 
 
 class ArrayView:
@@ -120,8 +120,6 @@ class SchedulerArray:
     _view: ArrayView | None
 
 
-@cython.freelist(1024)
-@cython.cclass
 class Borrowed:
     """The owner of memory that its array alone does not keep alive.
 
@@ -130,9 +128,21 @@ class Borrowed:
 
     __slots__ = ("array", "hold")
 
-    def __init__(self, array: object, hold: object) -> None:
-        self.array = array
-        self.hold = hold
+    array: Any
+    hold: Any
+
+
+def borrow(array: object, hold: object) -> Borrowed:
+    """Compiled, this is a C call, where a constructor would be Python's."""
+    owner = Borrowed.__new__(Borrowed)
+    owner.array = array
+    owner.hold = hold
+    return owner
+
+
+def source_of(view: ArrayView) -> Any:
+    """The array that `view` describes."""
+    return view.owner.array if type(view.owner) is Borrowed else view.owner
 
 
 def device_view(
@@ -145,21 +155,29 @@ def device_view(
 def on_host(view: ArrayView) -> ArrayView:
     """Mark `view` as host memory, by giving it a NumPy array over the same bytes."""
     if view.nbytes:
-        view.host = np.asarray(_HostMemory(view)).view(view.dtype)
+        view.host = as_ndarray(view).view(view.dtype)
     else:
         view.host = np.empty(view.shape, view.dtype)
     return view
 
 
-class _HostMemory:
-    def __init__(self, view: ArrayView) -> None:
+def as_ndarray(view: ArrayView, typestr: str | None = None) -> NDArray[Any]:
+    """A NumPy array with the view's address and layout, which keeps its owner alive.
+
+    Its elements are opaque unless `typestr` says otherwise. Never read one of device memory.
+    """
+    return np.asarray(_Described(view, typestr or f"|V{view.dtype.itemsize}"))
+
+
+class _Described:
+    def __init__(self, view: ArrayView, typestr: str) -> None:
         self.owner = view.owner
         self.__array_interface__ = {
             "version": 3,
             "data": (view.address, not view.writable),
             "shape": view.shape,
             "strides": view.strides,
-            "typestr": f"|V{view.dtype.itemsize}",
+            "typestr": typestr,
         }
 
 
@@ -200,6 +218,15 @@ def require_device(device: int | None, place: Place, what: str) -> None:
             requested=device,
             limit=place.device,
         )
+
+
+def masked(what: str) -> ArgumentError:
+    """The refusal of an array with a mask."""
+    return ArgumentError(
+        f"{what} has a mask, which a kernel would not see. Fill the masked elements, or pass the "
+        "data and the mask as two arrays.",
+        code=ValidationCode.ARRAY_LAYOUT,
+    )
 
 
 def locate(view: ArrayView, place: Place, what: str) -> ArrayView:

@@ -100,15 +100,19 @@ class OwnArray(SchedulerArray):
         self._place = place
 
 
+class PooledMemory:
+    __slots__ = ("__dict__",)  # like CuPy's, it allows no weak reference
+
+
 class CupyArray:
     """Has the layout of a NumPy array, at a made-up address."""
 
-    def __init__(self, like=None, address=DEVICE, device=0, base=None):
+    def __init__(self, like=None, address=DEVICE, device=0, memory=None):
         like = np.empty(8, "f4") if like is None else like
-        self.data = SimpleNamespace(ptr=address, device_id=device)
+        self.data = SimpleNamespace(ptr=address, device_id=device, mem=memory or PooledMemory())
         self.shape, self.strides, self.dtype = like.shape, like.strides, like.dtype
         self.size = like.size
-        self.nbytes, self._c_contiguous, self.base = like.nbytes, like.flags.c_contiguous, base
+        self.nbytes, self._c_contiguous = like.nbytes, like.flags.c_contiguous
 
 
 @dataclass(frozen=True)

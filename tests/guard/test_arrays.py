@@ -1,7 +1,5 @@
-import gc
 import subprocess
 import sys
-import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 from gpusched import ArgumentError
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, READWRITE, pointer, read
-from gpusched._guard.arrays import address_of, allocation_of, inspect, named_stream, touched
+from gpusched._guard.arrays import address_of, inspect, named_stream, touched
 from gpusched._guard.deferred import capture
 from guard.array_fakes import (
     CAPTURING,
@@ -55,8 +53,8 @@ def test_the_guard_imports_no_framework():
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({}, []),
-        ({"stream": None}, []),
+        ({}, [1]),
+        ({"stream": None}, [1]),
         ({"stream": 1}, [1]),
         ({"stream": 2}, [1]),
         ({"stream": 0x50}, [0x50]),
@@ -238,21 +236,6 @@ def test_what_is_not_a_stream_is_refused(stream):
     with pytest.raises(ArgumentError) as caught:
         named_stream(stream)
     assert caught.value.code is Code.STREAM
-
-
-def test_the_allocation_outlives_a_view_and_dies_with_its_base(current):
-    base = CupyArray()
-    watch = weakref.ref(allocation_of(bind("float*", CupyArray(base=base)).spans[0].owner))
-    assert watch() is base
-    assert allocation_of(pointer(DEVICE, 4, owner=CupyArray(base=base))) is base
-    del base
-    gc.collect()
-    assert watch() is None
-
-
-@pytest.mark.parametrize("owner", [pointer(DEVICE, 4), pointer(DEVICE, 4, owner=(1, 2)), b"x"])
-def test_memory_that_cannot_be_watched_counts_as_never_freed(owner):
-    assert weakref.ref(allocation_of(owner))() is not None
 
 
 def test_an_address_is_given_for_classifying_even_if_a_launch_would_refuse_it(current):

@@ -1,7 +1,6 @@
 """The frameworks' own objects, as far as they exist without a GPU."""
 
 import re
-import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 from gpusched import ArgumentError
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, READWRITE, read, strided
-from gpusched._guard.arrays import BFLOAT16, NeedsExport, allocation_of, inspect
+from gpusched._guard.arrays import BFLOAT16, NeedsExport, inspect, lifetime_of
 from gpusched._guard.deferred import capture, export
 from gpusched._guard.rules import Rules
 from gpusched._guard.views import Place
@@ -44,7 +43,6 @@ def test_cupy_arrays_are_read_through_their_own_attributes(monkeypatch):
     for bound in by_the_rules, by_the_short_way:
         assert as_tuples(bound.spans)[0][:3] == (DEVICE + 24, DEVICE + 48, READWRITE)
         assert bound.producers == ((0x50, stream),)
-        assert allocation_of(bound.spans[0].owner) is grid
     assert refusal("float*", grid.T).code is Code.ARRAY_LAYOUT
     assert as_tuples(bind("float*", strided(grid[::-1])).spans)[0][:2] == (DEVICE, DEVICE + 96)
 
@@ -115,7 +113,7 @@ def test_a_tensor_whose_memory_is_not_its_elements_is_refused(torch, monkeypatch
 def test_the_owner_holds_storage_that_its_tensor_gives_up(torch):
     tensor = torch.ones(4)
     owner = inspect(tensor, CPU, "x").owner
-    watch = weakref.ref(allocation_of(owner))
+    watch = lifetime_of(owner)
     tensor.data = torch.zeros(4)
     assert watch() is not None
     del owner
@@ -124,7 +122,7 @@ def test_the_owner_holds_storage_that_its_tensor_gives_up(torch):
 
 def test_a_tensors_allocation_outlives_the_view_that_was_passed(torch):
     tensor = torch.ones(4)
-    watch = weakref.ref(allocation_of(inspect(tensor[1:], CPU, "x").owner))
+    watch = lifetime_of(inspect(tensor[1:], CPU, "x").owner)
     assert watch().data_ptr() == tensor.data_ptr()
 
 

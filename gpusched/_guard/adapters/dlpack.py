@@ -1,4 +1,4 @@
-"""Reading an array through DLPack."""
+"""DLPack, in both directions."""
 
 from __future__ import annotations
 
@@ -7,9 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from .._describe.errors import ArgumentError, ValidationCode
-from .dtypes import BFLOAT16, stand_in
-from .views import ArrayView, Borrowed, Place, on_host, producer_of, require_device, require_gpu
+from ..._describe.errors import ArgumentError, ValidationCode
+from ..dtypes import BFLOAT16, FLOAT8_NAMES, canonical, dtype_name, stand_in
+from ..lifetimes import note_export
+from ..views import (
+    ArrayView,
+    Borrowed,
+    NeedsExport,
+    Place,
+    as_ndarray,
+    borrow,
+    on_host,
+    producer_of,
+    require_device,
+    require_gpu,
+)
+from .base import Adapter
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 
@@ -23,7 +36,9 @@ _DTYPES: dict[tuple[int, int], np.dtype[Any]] = {
     **{(5, bits): np.dtype(f"complex{bits}") for bits in (64, 128)},
     (4, 16): BFLOAT16,
     (6, 8): np.dtype(bool),
+    **{(code, 8): stand_in(name, 1) for code, name in enumerate(FLOAT8_NAMES, 7)},
 }
+_CODES = {dtype: code for (code, _), dtype in _DTYPES.items()}
 
 
 class Tensor(ctypes.Structure):
@@ -65,6 +80,43 @@ _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+class DlpackAdapter(Adapter):
+    def accepts(self, obj: object) -> bool:
+        return hasattr(obj, "__dlpack__")
+
+    def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
+        if stream is None:
+            raise NeedsExport
+        return dlpack_view(array, place, stream, what)
+
+    def why_read_only(self, view: ArrayView) -> tuple[str, str]:
+        if _is_capsule(view.owner.hold, b"dltensor"):
+            cause = "a DLPack capsule from before 1.0, which cannot say whether it may be written"
+            return cause, "torch.from_dlpack(x) or cupy.from_dlpack(x), if you know that it may"
+        return super().why_read_only(view)
+
+
+def export_capsule(
+    view: ArrayView, device: tuple[int, int], max_version: tuple[int, int] | None
+) -> object:
+    """A capsule for `__dlpack__` to return, which keeps the view's owner alive."""
+    code = _CODES.get(canonical(view.dtype))
+    if code is None:
+        raise BufferError(f"DLPack has no type for {dtype_name(view.dtype)}. Export a view of it.")
+    if min(view.strides or (0,)) < 0:  # DLPack allows it, but PyTorch would end the process
+        raise BufferError("A reversed view cannot be exported. Export it unreversed, and flip it.")
+
+    # NumPy makes the capsule, with a deleter that is safe on any thread. We correct its labels.
+    size = view.dtype.itemsize
+    array = as_ndarray(view, "<c16" if size == 16 else f"<u{size}")
+    capsule = array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
+    tensor, _ = _open(capsule)
+    tensor.device_type, tensor.device_id = device
+    tensor.code = code
+    note_export(view.address, view.owner)
+    return capsule
+
+
 def dlpack_view(array: Any, place: Place, stream: int | None, what: str) -> ArrayView:
     """Borrow `array`, whose producer makes `stream` wait for its contents. This can block."""
     device_type, device = array.__dlpack_device__()
@@ -93,16 +145,22 @@ def dlpack_view(array: Any, place: Place, stream: int | None, what: str) -> Arra
         raise BufferError("its capsule and its __dlpack_device__ name different devices")
 
     # The capsule is never marked as used, so it calls the deleter itself when its owner goes.
-    view = _describe(tensor, Borrowed(array, capsule))
+    view = _describe(tensor, borrow(array, capsule))
     view.writable = not flags & (_READ_ONLY | _IS_COPY)
     if stream is not None:
         view.producer = producer_of(stream, None)
     return on_host(view) if is_host else view
 
 
+def held_view(owner: Borrowed) -> ArrayView:
+    """Describe again the memory of a capsule that `dlpack_view` took."""
+    return _describe(_open(owner.hold)[0], owner)
+
+
 def _open(capsule: object) -> tuple[Tensor, int]:
+    """The tensor and its flags. An unversioned capsule has none, and may be of mapped memory."""
     if _is_capsule(capsule, b"dltensor"):
-        return Tensor.from_address(_capsule_address(capsule, b"dltensor")), 0
+        return Tensor.from_address(_capsule_address(capsule, b"dltensor")), _READ_ONLY
     if not _is_capsule(capsule, b"dltensor_versioned"):
         raise BufferError("its __dlpack__ did not return an unused DLPack capsule")
     managed = VersionedTensor.from_address(_capsule_address(capsule, b"dltensor_versioned"))

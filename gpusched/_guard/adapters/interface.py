@@ -1,4 +1,4 @@
-"""Reading an array through the CUDA array interface."""
+"""Anything with the CUDA array interface."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from .._describe.errors import ArgumentError, ValidationCode
-from .views import LEGACY_STREAM, ArrayView, Place, Producer, locate, producer_of
+from ..views import LEGACY_STREAM, ArrayView, Place, Producer, locate, masked, producer_of
 
 
 def interface_view(
@@ -42,15 +41,6 @@ def interface_view(
     return locate(view, place, what) if view.nbytes else view
 
 
-def masked(what: str) -> ArgumentError:
-    """The refusal of an array with a mask."""
-    return ArgumentError(
-        f"{what} has a mask, which a kernel would not see. Fill the masked elements, or pass the "
-        "data and the mask as two arrays.",
-        code=ValidationCode.ARRAY_LAYOUT,
-    )
-
-
 def _dtype(interface: Mapping[str, Any]) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(str(interface["typestr"]))
     if dtype.kind == "V" and interface.get("descr"):
@@ -60,11 +50,12 @@ def _dtype(interface: Mapping[str, Any]) -> np.dtype[Any]:
     return dtype
 
 
-def _producer(array: object, interface: Mapping[str, Any]) -> Producer | None:
+def _producer(array: object, interface: Mapping[str, Any]) -> Producer:
     stream = interface.get("stream")
     if stream is None:
-        # From version 3 this means that the data is ready. Before, there was no way to say.
-        return None if interface.get("version", 0) >= 3 else (LEGACY_STREAM, None)
+        # From version 3 this should mean that the data is ready, but Numba and PyCUDA also say
+        # it while they have work pending on the default stream.
+        return LEGACY_STREAM, None
     handle = operator.index(stream)
     if not 0 <= handle < 1 << 64:
         raise ValueError("its stream is not a CUDA stream's handle")

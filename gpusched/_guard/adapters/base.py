@@ -1,0 +1,57 @@
+"""What the guard asks about one kind of array."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ..views import ArrayView, Place
+
+
+def loaded(module: str, name: str) -> Any:
+    """Something from a module, or None if the program has not imported that module."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+def is_a(obj: object, module: str, name: str) -> bool:
+    """Whether `obj` is an instance of a framework's class."""
+    cls = loaded(module, name)
+    return cls is not None and isinstance(obj, cls)
+
+
+class Adapter:
+    """The full reader of one kind of array, which refuses with a reason."""
+
+    def accepts(self, obj: object) -> bool:
+        raise NotImplementedError
+
+    def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
+        """Describe `array`. It may block only if it is given a consumer `stream`."""
+        raise NotImplementedError
+
+    def behind(self, array: Any, hold: Any) -> object:
+        """The `Lifetime` of the array's memory, or the array from which it borrows that memory.
+
+        `hold` is that of the view's `Borrowed` owner, if it has one.
+        """
+        raise NotImplementedError
+
+    def device(self, array: Any) -> int:
+        """The device that the array is on, if it says."""
+        return 0
+
+    def dtype_key(self, view: ArrayView) -> Any:
+        """The view's dtype as the quick reader will find it on such an array."""
+        return view.dtype
+
+    # Advice, in the framework's own words
+
+    def how_to_convert(self, dtype: str) -> str:
+        return ".astype(ml_dtypes.bfloat16)" if dtype == "bfloat16" else f'.astype("{dtype}")'
+
+    def how_to_make_contiguous(self) -> str:
+        return "ascontiguousarray()"
+
+    def why_read_only(self, view: ArrayView) -> tuple[str, str]:
+        """What makes `view` read-only, and what to pass instead."""
+        return "read-only", "a writable copy"

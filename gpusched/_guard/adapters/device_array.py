@@ -1,0 +1,48 @@
+"""A scheduler's own arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._describe.errors import ArgumentError, ValidationCode
+from ..._describe.spans import Span, new_span
+from ..accepted import AcceptedDtypes
+from ..lifetimes import UNKNOWN, watch
+from ..views import ArrayView, Place, SchedulerArray
+from .base import Adapter
+
+
+def own_span(array: Any, dtypes: AcceptedDtypes, access: int, place: Place) -> Span | None:
+    """The quick reader. None leaves the array to the full one."""
+    view = array._view
+    if view is None or array._place is not place or view.owner.released:
+        return None
+    if not (view.contiguous and view.writable and view.producer is None and dtypes.tune_to(view)):
+        return None
+    return new_span(view.start, view.end, access, view.owner)
+
+
+class DeviceArrayAdapter(Adapter):
+    def accepts(self, obj: object) -> bool:
+        return isinstance(obj, SchedulerArray)
+
+    def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
+        view: ArrayView | None = array._view
+        if view is None or view.owner.released:
+            raise ArgumentError(
+                f"{what} has been released. Call release() only after the array's last use."
+                if view is None
+                else f"{what} was released when its scheduler closed. Copy or export it before "
+                "that.",
+                code=ValidationCode.ARRAY_MEMORY,
+            )
+        if array._place is not place:
+            raise ArgumentError(
+                f"{what} belongs to another scheduler, whose work this one cannot order. Pass it "
+                "through cupy.asarray() or torch.from_dlpack(), or copy it by way of the host.",
+                code=ValidationCode.ARRAY_MEMORY,
+            )
+        return view
+
+    def behind(self, array: Any, hold: Any) -> object:
+        return UNKNOWN if array._view is None else watch(array._view.owner)

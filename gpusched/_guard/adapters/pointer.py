@@ -1,0 +1,26 @@
+"""Raw addresses, as `pointer` gives them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..._describe.access import Pointer
+from ..lifetimes import UNKNOWN
+from ..views import ArrayView, Place, locate
+from .base import Adapter
+
+_BYTE = np.dtype(np.uint8)
+
+
+class PointerAdapter(Adapter):
+    def accepts(self, obj: object) -> bool:
+        return isinstance(obj, Pointer)
+
+    def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
+        view = ArrayView(array.address, (array.nbytes,), _BYTE, array)
+        return locate(view, place, what) if array.address else view
+
+    def behind(self, array: Any, hold: Any) -> object:
+        return UNKNOWN if array.owner is None else array.owner
