@@ -1,6 +1,6 @@
 """Run CUDA kernels from an async service: checked, ordered and awaited."""
 
-from ._describe.access import accumulate, pointer, read, readwrite, strided, write
+from ._describe.access import accumulate, pointer, read, readwrite, strided, unordered, write
 from ._describe.attributes import LaunchAttributes
 from ._describe.errors import (
     ArgumentError,
@@ -72,5 +72,6 @@ __all__ = [
     "read",
     "readwrite",
     "strided",
+    "unordered",
     "write",
 ]

@@ -20,18 +20,25 @@ _NAMES = {READ: "read", WRITE: "write", READWRITE: "readwrite", ACCUMULATE: "acc
 class Marked:
     """An argument, and what its wrappers said. An `access` of 0 leaves that to the parameter."""
 
-    __slots__ = ("access", "strided", "target")
+    __slots__ = ("access", "strided", "target", "unordered")
 
-    def __init__(self, target: object, access: int, strided: bool) -> None:
+    def __init__(self, target: object, access: int, strided: bool, unordered: bool = False) -> None:
         self.target = target
         self.access = access
         self.strided = strided
+        self.unordered = unordered
+
+    def around(self, target: object) -> Marked:
+        """The same wrappers, around something else."""
+        return Marked(target, self.access, self.strided, self.unordered)
 
     def __repr__(self) -> str:
         # The repr of a device array would wait for the device.
         text = f"<{type(self.target).__name__}>"
         if self.strided:
             text = f"strided({text})"
+        if self.unordered:
+            text = f"unordered({text})"
         return f"{_NAMES[self.access]}({text})" if self.access else text
 
 
@@ -72,11 +79,18 @@ def accumulate(array: object) -> Marked:
 def strided(array: object) -> Marked:
     """The kernel knows the strides of `array`, which need not be C-contiguous."""
     if isinstance(array, Marked):
-        return Marked(array.target, array.access, True)
+        return Marked(array.target, array.access, True, array.unordered)
     return Marked(array, 0, True)
 
 
-def pointer(address: SupportsIndex, nbytes: SupportsIndex = 0, *, owner: object = None) -> Pointer:
+def unordered(array: object) -> Marked:
+    """Keep `array` alive but order nothing on it: list the parts that are used in `touches`."""
+    if isinstance(array, Marked):
+        return Marked(array.target, array.access, array.strided, True)
+    return Marked(array, 0, False, True)
+
+
+def pointer(address: SupportsIndex, nbytes: SupportsIndex = 0, owner: object = None) -> Pointer:
     """A raw device address. With `nbytes` it is ordered like an array. `owner` is kept alive."""
     start, size = _unsigned(address, "address"), _unsigned(nbytes, "nbytes")
     if start + size >= 1 << 64 or (size and not start):
@@ -96,7 +110,7 @@ def _with_access(array: object, access: int) -> Marked:
             "readwrite() covers reading and writing.",
             code=ValidationCode.ARGUMENT_TYPE,
         )
-    return Marked(array.target, access, array.strided)
+    return Marked(array.target, access, array.strided, array.unordered)
 
 
 def _unsigned(value: SupportsIndex, name: str) -> int:

@@ -12,6 +12,7 @@ from .._describe.errors import ArgumentError, GpuSchedError, ValidationCode
 from .._describe.spans import Span, new_span
 from .adapters.dlpack import export_capsule
 from .adapters.registry import adapter_for, adapter_of, read_array
+from .bound import holding_span
 from .dtypes import BFLOAT16, canonical, dtype_name
 from .owners import allocation_of, lifetime_of
 from .streams import named_stream
@@ -47,6 +48,9 @@ __all__ = [
     "named_stream",
     "touched",
 ]
+
+UNORDERED = 0
+"""As an access, for `Usage.add`."""
 
 
 def inspect(obj: object, place: Place, what: str) -> ArrayView:
@@ -131,13 +135,17 @@ def touched(
                 f"{item} has no size, so it would order nothing. Write pointer(address, nbytes).",
                 code=ValidationCode.ARRAY_EXTENT,
             )
-        stated = obj.access if type(obj) is Marked else 0
-        usage.add(view, permitted_access(view, stated or READWRITE, item))
+        usage.add(view, access_to(obj, view, READWRITE, item))
     return usage.spans, usage.producers
 
 
-def permitted_access(view: ArrayView, access: int, what: str) -> int:
-    """Refuse a write to read-only memory, and return the access to all of the view's range."""
+def access_to(argument: object, view: ArrayView, access: int, what: str) -> int:
+    """The access to all of the view's range: `access`, unless the argument's wrappers say another.
+
+    It refuses a write to read-only memory.
+    """
+    if type(argument) is Marked:
+        access = argument.access or access
     if access != READ and not view.writable:
         cause, instead = adapter_of(view).why_read_only(view)
         raise ArgumentError(
@@ -145,6 +153,14 @@ def permitted_access(view: ArrayView, access: int, what: str) -> int:
             f"make the pointer const or pass read(x). Otherwise pass {instead}.",
             code=ValidationCode.ARRAY_READ_ONLY,
         )
+    if type(argument) is Marked and argument.unordered:
+        if view.host is not None:
+            raise ArgumentError(
+                f"{what} is host memory, which is staged as a whole and so cannot be unordered. "
+                "Leave out unordered(), or move it with sched.to_device().",
+                code=ValidationCode.ARRAY_MEMORY,
+            )
+        return UNORDERED
     # What lies in the gaps of a strided view survives the write.
     return READWRITE if access == WRITE and not view.contiguous else access
 
@@ -160,7 +176,8 @@ class Usage:
 
     def add(self, view: ArrayView, access: int) -> None:
         if view.nbytes:
-            self.spans.append(new_span(view.start, view.end, access, view.owner))
+            span = new_span(view.start, view.end, access, view.owner)
+            self.spans.append(holding_span(span) if access == UNORDERED else span)
             producer = view.producer
             if producer is not None and all(known[0] != producer[0] for known in self.producers):
                 self.producers += (producer,)

@@ -4,7 +4,7 @@ from .._describe.spans cimport Span, address_t
 from .adapters.cupy cimport CupyReader
 from .adapters.device_array cimport own_span
 from .adapters.torch cimport TorchReader
-from .bound cimport Bound
+from .bound cimport Bound, holding_span
 from .packing cimport Packer
 from .slots cimport PointerSlot, ValueSlot
 
@@ -31,9 +31,12 @@ cdef class Binder:
         access=cython.int,
         uses_cupy=bint,
         uses_torch=bint,
+        has_unordered=bint,
     )
     cdef Bound _bind_usual(self, tuple args)
     @cython.locals(handle=address_t)
     cdef _producers(self, bint uses_cupy, bint uses_torch)
     @cython.locals(slot=PointerSlot, span=Span)
     cdef bint _extents_fit(self, arguments, list spans)
+    @cython.locals(slot=PointerSlot)
+    cdef bint _stop_ordering(self, tuple args, list spans)

@@ -16,7 +16,7 @@ from .adapters.base import loaded
 from .adapters.cupy import CupyReader
 from .adapters.device_array import own_span
 from .adapters.torch import TorchReader
-from .bound import Bound
+from .bound import Bound, holding_span
 from .packing import Packer
 from .rules import Rules
 from .slots import PointerSlot, ValueSlot
@@ -64,12 +64,13 @@ class Binder:
             packer.put_value(value_slot, args[value_slot.index])
 
         spans: list[Span] = []
-        uses_cupy = uses_torch = False
+        uses_cupy = uses_torch = has_unordered = False
         for slot in self._pointers:
             arg = args[slot.index]
             access = slot.access
             if type(arg) is Marked:
                 access = arg.access or access
+                has_unordered = has_unordered or arg.unordered
                 arg = arg.target
 
             if type(arg) is self._cupy_array:
@@ -93,6 +94,8 @@ class Binder:
 
         arguments = packer.packed()
         if self._has_extents and not self._extents_fit(arguments, spans):
+            return None
+        if has_unordered and not self._stop_ordering(args, spans):
             return None
         producers = self._producers(uses_cupy, uses_torch)
         return None if producers is None else Bound(arguments, spans, producers, ())
@@ -129,6 +132,15 @@ class Binder:
                 span = spans[index]
                 if not 0 <= slot.extent(values) * slot.pointee_size <= span.end - span.start:
                     return False
+        return True
+
+    def _stop_ordering(self, args: tuple[Any, ...], spans: list[Span]) -> bool:
+        if len(spans) != len(self._pointers):
+            return False
+        for index, slot in enumerate(self._pointers):
+            arg = args[slot.index]
+            if type(arg) is Marked and arg.unordered:
+                spans[index] = holding_span(spans[index])
         return True
 
     def _meet_frameworks(self) -> None:

@@ -1,5 +1,12 @@
 cimport cython
 
+from .._describe.spans cimport Span, address_t, new_span
+
+cdef address_t _BEYOND_ALL_MEMORY
+
+@cython.locals(start=address_t)
+cpdef Span holding_span(Span span)
+
 @cython.final
 cdef class Bound:
     cdef public object arguments, spans, producers, staged

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._describe.spans import Span
+from .._describe.access import READ
+from .._describe.spans import Span, new_span
 from .views import ArrayView, Producer
+
+_BEYOND_ALL_MEMORY = 1 << 62
+
+
+def holding_span(span: Span) -> Span:
+    """A span that holds the same owner and orders nothing: it reads where nothing can write."""
+    start = span.start | _BEYOND_ALL_MEMORY
+    return new_span(start, start + 1, READ, span.owner)
 
 
 class HostArgument:

@@ -33,7 +33,7 @@ def copy_value(arg: Any) -> Any:
 
 def _capture(arg: Any, place: Place, what: str) -> object:
     if isinstance(arg, Marked):
-        return Marked(_capture(arg.target, place, what), arg.access, arg.strided)
+        return arg.around(_capture(arg.target, place, what))
     arg = copy_value(arg)
     if isinstance(arg, _JUDGED_LATER):
         return arg
@@ -60,7 +60,7 @@ def export(args: Sequence[object], place: Place, stream: int) -> tuple[Any, ...]
 
 def _export(arg: object, place: Place, stream: int, what: str) -> object:
     if isinstance(arg, Marked):
-        return Marked(_export(arg.target, place, stream, what), arg.access, arg.strided)
+        return arg.around(_export(arg.target, place, stream, what))
     if not hasattr(arg, "__dlpack__") or isinstance(arg, _JUDGED_LATER):
         return arg
 

@@ -13,7 +13,7 @@ from .._describe.extents import Extent, names_in, parse_extent
 from .._describe.parameters import CType, Kind, Parameter
 from .accepted import AcceptedDtypes
 from .adapters.registry import adapter_of
-from .arrays import find_view, permitted_access
+from .arrays import access_to, find_view
 from .dtypes import lane_dtype
 from .elements import check_elements
 from .scalars import FLOAT_CODES, shown, wrong_type
@@ -121,27 +121,21 @@ class PointerSlot:
         if self.untyped and isinstance(argument, bytes):
             return None  # an 8-byte struct, and not a buffer to point to
 
-        access, strided = self.access, False
-        marked = isinstance(argument, Marked)
-        if isinstance(argument, Marked):
-            access, strided = argument.access or access, argument.strided
-            argument = argument.target
-        if argument is None:
-            argument = Pointer(0, 0, None)
-
-        view = find_view(argument, place, self.what)
+        marked = argument if isinstance(argument, Marked) else None
+        target = marked.target if marked else argument
+        view = find_view(Pointer(0, 0, None) if target is None else target, place, self.what)
         if view is None:
             if self.untyped and not marked:
                 return None
-            raise wrong_type(argument, self.ctype, self.what)
+            raise wrong_type(target, self.ctype, self.what)
 
         if type(view.owner) is not Pointer:
             group = check_elements(view, self.ctype, self.what)
             self.dtypes.add(adapter_of(view).dtype_key(view), view.dtype.itemsize, group)
-        if not (view.contiguous or strided):
+        if not (view.contiguous or (marked and marked.strided)):
             raise self._not_contiguous(view)
         self._check_alignment(view)
-        return view, permitted_access(view, access, self.what)
+        return view, access_to(argument, view, self.access, self.what)
 
     def _not_contiguous(self, view: ArrayView) -> ArgumentError:
         return ArgumentError(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpusched import ArgumentError
-from gpusched._describe.access import accumulate, read, strided, write
+from gpusched._describe.access import accumulate, read, strided, unordered, write
 from gpusched._describe.parameters import Kind, Parameter
 from gpusched._guard.binding import Binder
 from gpusched._guard.rules import Rules
@@ -78,7 +78,8 @@ def random_array(rng, place):
         flaws = [{flaw: True} for flaw in ("conj", "neg", "is_nested", "requires_grad")]
         flaws += [{"room": 4}, *({"room": like.nbytes + 64, "offset": n} for n in (8, 16, 17))]
         array = make(like, rarely(address, 0), rarely(0, 1), **rarely({}, *flaws))
-    return rarely(array, None, 7, -7, *(wrap(array) for wrap in (read, write, accumulate, strided)))
+    wrappers = (read, write, accumulate, strided, unordered, lambda x: read(unordered(x)))
+    return rarely(array, None, 7, -7, *(wrap(array) for wrap in wrappers))
 
 
 def edges(dtype):

@@ -1,4 +1,4 @@
 from ..._describe.spans cimport Span, new_span
 from ..accepted cimport AcceptedDtypes
 
-cdef Span own_span(array, AcceptedDtypes dtypes, int access, place)
+cpdef Span own_span(array, AcceptedDtypes dtypes, int access, place)
