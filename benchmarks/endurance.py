@@ -4,6 +4,7 @@ from pathlib import Path
 
 import anyio
 import cupy
+import watchdog
 from workload import BLOCK, GRID, N, add, many_operands, verify
 
 import gpusched
@@ -25,6 +26,8 @@ async def endure(results):
             for a, b, c in triples:
                 last = sched.submit_nowait(add, a, b, c, N, grid=GRID, block=BLOCK)
             await last
+            if launched % 100_000 == 0:
+                watchdog.progress()
             if launched in READINGS:
                 await sched.drain()
                 free, total = cupy.cuda.runtime.memGetInfo()

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import report
+import watchdog
 
 import gpusched
 
@@ -22,6 +23,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="after so long with no progress, print every thread's stack and exit",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
@@ -41,21 +49,22 @@ def main():
     try:
         for part in arguments.parts or USUAL_PARTS:
             start = time.monotonic()
-            importlib.import_module(part).measure(results)
+            with watchdog.watching(arguments.patience):
+                importlib.import_module(part).measure(results)
+            save(machine, results, arguments.out)  # the watchdog's exit runs no `finally`
             print(f"{part} took {time.monotonic() - start:.0f} s", file=sys.stderr)
     finally:  # what was measured before a failure or a Ctrl-C is kept
-        write(machine, results, arguments.out)
+        print(report.table(machine, results))
+        save(machine, results, arguments.out)
+        report.chart(machine, results, arguments.out / "results.png")
 
 
-def write(machine, results, folder):
-    table = report.table(machine, results)
-    print(table)
+def save(machine, results, folder):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "results.md").write_text(table, encoding="utf-8")
+    (folder / "results.md").write_text(report.table(machine, results), encoding="utf-8")
     (folder / "results.json").write_text(
         json.dumps({"machine": machine, "results": results}, indent=1), encoding="utf-8"
     )
-    report.chart(machine, results, folder / "results.png")
 
 
 if __name__ == "__main__":

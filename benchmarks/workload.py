@@ -9,6 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import cupy
+import watchdog
 
 import gpusched
 
@@ -47,6 +48,7 @@ def operands():
 
 
 def verify(*triples):
+    watchdog.progress()
     cupy.cuda.Device().synchronize()
     for a, b, c in triples:
         if not (c == a + b).all():
@@ -55,6 +57,7 @@ def verify(*triples):
 
 async def median_of(measure):
     """The median of several runs, after one to warm up."""
+    watchdog.progress()
     await measure()
     return statistics.median([await measure() for _ in range(REPEATS)])
 
