@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import array
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import anyio.lowlevel
 import numpy as np
+from numpy.lib import Arrayterator
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
@@ -63,7 +64,7 @@ class Packed:
                 rebuilt = arrays[view.position] = view.on(buffer)
                 rebuilt.flags.writeable = view.writable
                 args[view.position] = _rewrapped(args[view.position], rebuilt)
-        return args, [_opaque(arrays[position]) for position in self.written]
+        return args, [_contents(arrays[position]) for position in self.written]
 
 
 class Arguments:
@@ -122,7 +123,9 @@ class Arguments:
         await anyio.lowlevel.checkpoint_if_cancelled()
         since_yield = 0
         for position, result in zip(self._written, results, strict=True):
-            for target, source in _chunks(_opaque(self._arrays[position]), result):
+            length = max(CHUNK_BYTES // result.itemsize, 1)
+            targets = Arrayterator(_contents(self._arrays[position]), length)
+            for target, source in zip(targets, Arrayterator(result, length), strict=True):
                 if since_yield >= CHUNK_BYTES:
                     await anyio.lowlevel.checkpoint()
                     await anyio.lowlevel.checkpoint_if_cancelled()  # by a task that ran meanwhile
@@ -191,26 +194,15 @@ def _buffer_of(group: dict[int, NDArray[Any]]) -> tuple[NDArray[np.uint8], list[
     ]
     first, *others = group.values()
     if not others and first.flags.c_contiguous:
-        return _opaque(first).reshape(-1).view(np.uint8), views
+        return _contents(first).reshape(-1).view(np.uint8), views
 
     buffer = np.zeros(end - start, np.uint8)  # what lies in a view's gaps is not ours to send
     for view in views:
-        np.copyto(_opaque(view.on(buffer)), _opaque(group[view.position]))
+        np.copyto(_contents(view.on(buffer)), _contents(group[view.position]))
     return buffer, views
 
 
-def _opaque(array: NDArray[Any]) -> NDArray[Any]:
-    """With elements that are only bytes, a copy converts nothing and keeps any padding."""
-    return array.view(f"V{array.itemsize}")
-
-
-def _chunks(
-    target: NDArray[Any], source: NDArray[Any]
-) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    if target.nbytes <= CHUNK_BYTES or target.size == 1:
-        yield target, source
-        return
-    axis = next(axis for axis, length in enumerate(target.shape) if length > 1)
-    halves = np.array_split(target, 2, axis), np.array_split(source, 2, axis)
-    for target_half, source_half in zip(*halves, strict=True):
-        yield from _chunks(target_half, source_half)
+def _contents(array: NDArray[Any]) -> NDArray[Any]:
+    """A view for copying: raw elements, which keep their padding, and no broadcast repeats."""
+    raw = np.atleast_1d(array).view(f"V{array.itemsize}")
+    return raw[tuple(slice(None if stride else 1) for stride in raw.strides)]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
 
 import gpusched
 from gpusched import accumulate, read, readwrite, strided, write
@@ -106,6 +107,25 @@ async def test_the_gaps_of_a_strided_view_are_neither_sent_nor_written(sched):
     data[1::2] = 55
     await arguments.copy_back(results)
     assert data.tolist() == [4, 55, 7, 55, 7]
+
+
+async def test_a_broadcast_array_travels_without_its_repeats(sched):
+    row = np.zeros(4, "uint8")
+    endless = as_strided(row, (1 << 40, 4), (0, 1))
+    results = await launch(sched, jobs.set_byte, strided(endless), 3)
+    assert [result.nbytes for result in results] == [4]
+    assert row.tolist() == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("shape", [(7,), (3, 5), (5, 1, 2), (2, 3, 4)])
+@pytest.mark.parametrize("order", "CF")
+async def test_a_copy_back_in_chunks_writes_every_element(sched, monkeypatch, shape, order):
+    monkeypatch.setattr("gpusched.ray._arguments.CHUNK_BYTES", 12)
+    data, result = np.zeros(shape, "int32", order)[::-1], 1 + ints(np.prod(shape)).reshape(shape)
+    arguments = Arguments("set_byte", (strided(data), 0))
+    arguments.match(await _actor.parameters_of(sched, jobs.set_byte))
+    await arguments.copy_back([result.view("V4")])
+    assert data.tolist() == result.tolist()
 
 
 @pytest.mark.parametrize(
