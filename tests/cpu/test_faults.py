@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import anyio
+import anyio.lowlevel
 import numpy as np
 import pytest
 
@@ -141,12 +142,16 @@ ENDLESS = {
 @pytest.mark.parametrize(("body", "grid"), ENDLESS.values(), ids=ENDLESS)
 async def test_closing_stops_an_endless_kernel(body, grid):
     before = "__device__ int wide(int n) { return n < 2 ? n : wide(n - 1) * 3 ^ wide(n - 2); }"
-    endless = kernel(body, before)
+    endless = kernel(f"*(volatile int*)b = 1; {body}", before)
     earlier = set(threading.enumerate())
     async with gpusched.Scheduler("cpu") as sched:
         a = await sched.zeros(4, "int32")
-        await sched.submit(endless, 1, a, None, grid=grid, block=64)
-        await anyio.sleep(0.05)
+        begun = await sched.zeros(1, "int32")
+        has_begun = np.from_dlpack(begun)
+        await sched.submit(endless, 1, a, begun, grid=grid, block=64)
+        with anyio.fail_after(30):
+            while not has_begun[0]:
+                await anyio.lowlevel.checkpoint()
         assert sched.statistics().in_flight == 1
         streams = [t for t in set(threading.enumerate()) - earlier if t.name == "gpusched-cpu"]
         await sched.aclose(grace=0)

@@ -259,9 +259,8 @@ async def test_a_launch_completion_event_fires_while_the_kernel_runs(sched):
     with anyio.fail_after(10):
         await begun
     assert begun.is_set()
-    with anyio.move_on_after(0.02) as still_running:
-        await launch
-    assert still_running.cancelled_caught
+    await sched.zeros(3, "uint64")  # a whole round trip, in which an end would have been noticed
+    assert launch.state == "running"
     await launch
 
 

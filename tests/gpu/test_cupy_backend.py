@@ -2,7 +2,6 @@
 
 import gc
 
-import anyio
 import numpy as np
 import pytest
 
@@ -179,7 +178,8 @@ async def test_a_launch_does_not_use_or_change_the_current_stream(sched):
     await sched.load(spin)
     with cupy.cuda.Stream(non_blocking=True) as stream:
         launch = await sched.submit(spin, 100 * MS, grid=1)
-        await anyio.sleep(0.02)
+        other = cupy.cuda.Stream(non_blocking=True)
+        await launch.hand_off(other)  # which returns once the kernel has been issued
         assert stream.done
         await launch
         assert cupy.cuda.get_current_stream() is stream

@@ -2,6 +2,7 @@ import gc
 import random
 
 import anyio
+import anyio.lowlevel
 import numpy as np
 import pytest
 
@@ -182,9 +183,13 @@ async def test_large_host_arrays_make_the_round_trip(sched):
 async def test_cancelling_leaves_a_numpy_argument_unwritten(sched):
     source, target = np.ones(64, "uint32"), np.zeros(64, "uint32")
     await sched.launch(mix, source, target.copy(), 0, 64, 0, grid=1, block=64)
-    with anyio.move_on_after(0.05) as scope:
-        await sched.launch(mix, source, target, 0, 64, 400 * MS, grid=1, block=64)
-    assert scope.cancelled_caught
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(
+            lambda: sched.launch(mix, source, target, 0, 64, 400 * MS, grid=1, block=64)
+        )
+        while not sched.statistics().in_flight:
+            await anyio.lowlevel.checkpoint()
+        tasks.cancel_scope.cancel()
     assert sched.statistics().in_flight == 1
     await sched.drain()
     assert not target.any()

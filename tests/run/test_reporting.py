@@ -7,7 +7,7 @@ import pytest
 
 from gpusched import DeviceStalled, GpuSchedError, QueueFull, UnsupportedFeature
 from gpusched.backend import Observer
-from run.support import add, error_of, host, mark, plug
+from run.support import Device, add, error_of, host, mark, plug
 
 pytestmark = pytest.mark.anyio
 
@@ -91,11 +91,12 @@ async def test_progress_on_other_streams_does_not_hide_a_stuck_launch(sched, dev
         sched.check_health(stalled_after=later.total_time)
 
 
-async def test_an_idle_scheduler_makes_no_backend_call(sched, device):
+async def test_an_idle_scheduler_makes_no_backend_call(sched, device, open_scheduler):
     await sched.launch(add, host(1), 1, grid=1)
     await sched.drain()
     calls = device.calls.copy()
-    await anyio.sleep(0.02)  # twenty of the pump's longest naps
+    await plug(await open_scheduler(busy := Device()), busy)
+    await busy.until(lambda: busy.calls["query"] > 200)  # all that while, a busy one has polled
     assert device.calls == calls
 
 

@@ -6,6 +6,7 @@ import threading
 from functools import partial
 
 import anyio
+import anyio.lowlevel
 import numpy as np
 import pytest
 
@@ -178,8 +179,11 @@ async def test_a_full_pool_makes_callers_wait_or_time_out(pool, tmp_path):
             await pool.run(jobs.note, notes, "timed out", queue_timeout=0.05)
         with pytest.raises(gpusched.QueueTimeout, match="append_digit"):
             await pool.launch(jobs.append_digit, x, 2, total_threads=1, queue_timeout=0)
-        with anyio.move_on_after(0.05):
-            await pool.run(jobs.note, notes, "cancelled")
+        async with anyio.create_task_group() as leaving:
+            leaving.start_soon(pool.run, jobs.note, notes, "cancelled")
+            while "2 waiting" not in repr(pool):
+                await anyio.lowlevel.checkpoint()
+            leaving.cancel_scope.cancel()
         assert repr(pool) == "<Pool 2 of 2 workers: 4 running, 1 waiting>"
     await idle(pool)
     assert notes.read_text() == "waited"
