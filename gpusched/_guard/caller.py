@@ -1,0 +1,95 @@
+"""What frameworks keep for each thread, and a submission must take from the thread that makes it.
+
+That is usually this thread. But the event loop also submits for threads that wait in a
+`BlockingScheduler`. Each of those notes its state first, and these functions then answer from that.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, NamedTuple
+
+from .adapters.base import loaded
+
+_AUTOCAST_DEVICES = ("cuda", "cpu")
+
+
+class TorchModes(NamedTuple):
+    """PyTorch's grad, inference and autocast modes. They can be compared and hashed."""
+
+    is_grad: bool
+    is_inference: bool
+    autocasts: tuple[tuple[str, Any], ...]  # each type of device that has it on, and the dtype
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Put them in force on a thread that has none of its own."""
+        torch = sys.modules["torch"]
+        with ExitStack() as modes:
+            if self.is_inference:
+                modes.enter_context(torch.inference_mode())
+            modes.enter_context(torch.set_grad_enabled(self.is_grad))
+            for device_type, dtype in self.autocasts:
+                modes.enter_context(torch.autocast(device_type, dtype))
+            yield
+
+
+class Caller:
+    """One thread's state, noted on that thread. Only a call needs its modes and its context."""
+
+    __slots__ = ("context", "cupy_stream", "is_foreign", "torch_modes", "torch_stream")
+
+    def __init__(self, device: int, *, is_foreign: bool, for_call: bool) -> None:
+        self.torch_stream = torch_stream(device)
+        self.cupy_stream = cupy_stream(device)
+        self.is_foreign = is_foreign  # whether its CUDA context is other than the primary one
+        self.torch_modes = torch_modes() if for_call else None
+        self.context = context() if for_call else Context()
+
+
+ACTING_FOR: ContextVar[Caller | None] = ContextVar("gpusched caller", default=None)
+"""Set in a task while it submits for another thread."""
+
+
+def torch_stream(device: int) -> int | None:
+    """The handle of PyTorch's current stream, or None if PyTorch has not begun to use CUDA."""
+    if (caller := ACTING_FOR.get()) is not None:
+        return caller.torch_stream
+    is_initialized = loaded("torch.cuda", "is_initialized")
+    if is_initialized is None or not is_initialized():
+        return None
+    # The public way builds a Stream object. Triton and torch.compile use the private one too.
+    raw: Callable[[int], int] | None = loaded("torch._C", "_cuda_getCurrentRawStream")
+    return raw(device) if raw else int(loaded("torch.cuda", "current_stream")(device).cuda_stream)
+
+
+def cupy_stream(device: int) -> Any:
+    """CuPy's current stream, or None if CuPy has not been imported."""
+    if (caller := ACTING_FOR.get()) is not None:
+        return caller.cupy_stream
+    current = loaded("cupy.cuda", "get_current_stream")
+    return current and current(device)
+
+
+def torch_modes() -> TorchModes | None:
+    """None if PyTorch has not been imported."""
+    if (caller := ACTING_FOR.get()) is not None:
+        return caller.torch_modes
+    if loaded("torch", "autocast") is None:
+        return None
+    torch = sys.modules["torch"]
+    enabled = filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES)
+    return TorchModes(
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        tuple((device_type, torch.get_autocast_dtype(device_type)) for device_type in enabled),
+    )
+
+
+def context() -> Context:
+    """A copy of the caller's context variables."""
+    caller = ACTING_FOR.get()
+    return copy_context() if caller is None else caller.context.copy()
