@@ -12,13 +12,15 @@ from dataclasses import replace
 
 from .._describe.errors import CompileError
 from .._describe.parameters import CType, Kind
+from .._describe.type_names import wrapped_floats
+from . import members
 from .mangling import Name, demangle
 
 HEADER_NAME = "__gpusched_reflection.h"
 
 # This comes before the user's source, out of reach of its macros. Its own names are all reserved
 # ones, out of reach of -D. It is C++11.
-HEADER = rb"""
+_FACTS = rb"""
 namespace __gpusched {
 typedef unsigned long long __code;
 
@@ -34,7 +36,13 @@ template <class __T> struct __element<__T[]> : __element<__T> {};
 
 template <class __T> struct __target { typedef void __type; };
 template <class __T> struct __target<__T*> { typedef __T __type; };
-template <class __R, class... __A> struct __target<__R (*)(__A...)> { typedef void __type; };
+struct __function;
+template <class __R, class... __A> struct __target<__R (*)(__A...)> { typedef __function __type; };
+#ifdef __cpp_noexcept_function_type
+template <class __R, class... __A> struct __target<__R (*)(__A...) noexcept> {
+    typedef __function __type;
+};
+#endif
 template <class __T> using __pointee = typename __target<typename __element<__T>::__type>::__type;
 
 // An enumerator, because a static member would end up in the image as a variable.
@@ -64,25 +72,31 @@ template <> struct __family<char32_t> : __number<7> {};
 
 template <class __T, class = void> struct __shape : __number<0> {};
 template <> struct __shape<void> : __number<0> {};
+template <> struct __shape<__function> : __number<8> {};
 template <class __T> struct __shape<__T, decltype(void(sizeof(__T)))>
     : __number<(__code(sizeof(__T)) << 24 | __code(alignof(__T)) << 8 | __family<__T>::__value)> {};
 template <class __T> struct __facts
     : __number<(__shape<typename __element<__T>::__type>::__value |
                 __code(__element<__T>::__const_bit))> {};
-
+"""
+_PROBE = rb"""
+template <class __T> struct __data : __element<__T> {};
+template <class __T> struct __data<__T*> : __element<__T> {};
 template <__code...> struct __codes;
 template <class...> struct __signature;
 template <class... __T> __device__ __signature<
     __codes<__facts<__T>::__value...,
             __facts<__pointee<__T> >::__value...,
             __facts<__pointee<__pointee<__T> > >::__value...>,
+    __runs<typename __layout<typename __data<__T>::__type>::__type...>,
     __T...>* __describe(void (*)(__T...));
 }
 template <class> __global__ void __gpusched_probe();
 """
+HEADER = _FACTS + members.HEADER + _PROBE
 
 _DEPTH = 3  # a parameter, its pointee, and that one's pointee
-_REFERENCE = 2
+_REFERENCE, _FUNCTION = 2, 8
 _FAMILIES = {1: Kind.POINTER, 3: Kind.BOOL, 4: Kind.CHAR, 5: Kind.FLOAT, 6: Kind.INT, 7: Kind.UINT}
 _CONST_BIT = 16
 
@@ -118,9 +132,10 @@ def parameter_types(kernel: str, probe_symbol: str) -> list[CType] | None:
 
     # The numbers suffice where a type, such as a lambda's, has no name that we can read.
     names: list[Name | None] = [None] * count
+    layouts: list[Name | None] = [None] * count
     instance = demangle(probe_symbol)
     if instance and (signature := instance.arguments[0].pointee):
-        names = list(signature.arguments[1:])
+        layouts, names = list(signature.arguments[1].arguments), list(signature.arguments[2:])
 
     for position, name in enumerate(names):
         if codes[position] & 0xF == _REFERENCE:
@@ -129,22 +144,41 @@ def parameter_types(kernel: str, probe_symbol: str) -> list[CType] | None:
                 f"{f' (`{name.text}`)' if name else ''}, which cannot be passed from the host. "
                 "Take it by value or as a pointer."
             )
-    return [_ctype(codes[position::count], name) for position, name in enumerate(names)]
+    return [_ctype(codes[at::count], names[at], layouts[at]) for at in range(count)]
 
 
-def _ctype(codes: list[int], name: Name | None) -> CType:
-    """Build a type from its own code, which is followed by those of its pointees."""
+def _ctype(codes: list[int], name: Name | None, layout: Name | None = None) -> CType:
+    """Build a type from its own code, which is followed by those of its pointees.
+
+    `layout` lists the members of the type or, for a pointer, of what it points to.
+    """
     code = codes[0] if codes else 0
     size, alignment = code >> 24, code >> 8 & 0xFFFF or 1
     kind = _FAMILIES.get(code & 0xF, Kind.STRUCT) if size else Kind.VOID
-    pointee = _ctype(codes[1:], name and name.pointee) if kind is Kind.POINTER else None
+    if code == _FUNCTION:
+        kind = Kind.FUNCTION
+    pointee = _ctype(codes[1:], name and name.pointee, layout) if kind is Kind.POINTER else None
     const = bool(code & _CONST_BIT)
 
-    if name is None:
-        text = f"{pointee}*" if pointee else f"{size}-byte {kind}" if size else "void"
-        return CType(text, kind, size, alignment, pointee=pointee, const=const)
-    ctype = CType(name.text, kind, size, alignment, pointee=pointee, const=const)
-    return _recognized(ctype, name) if size else ctype
+    if name is not None:
+        text = name.text
+    elif kind in (Kind.INT, Kind.UINT, Kind.FLOAT):
+        text = f"{kind}{8 * size}"
+    elif kind is Kind.STRUCT:
+        text = f"{size}-byte struct"
+    else:
+        text = f"{pointee}*" if pointee else str(kind)
+    ctype = CType(text, kind, size, alignment, pointee=pointee, const=const)
+    if name is not None and size:
+        ctype = _recognized(ctype, name)
+    if ctype.kind is Kind.STRUCT and layout is not None and not ctype.members:
+        runs = [_run(*run.arguments) for run in layout.arguments]
+        ctype = replace(ctype, members=members.laid_out(runs, ctype))
+    return ctype
+
+
+def _run(length: Name, code: Name, name: Name, layout: Name) -> tuple[CType, int]:
+    return _ctype([int(code.text)], None if name.text == "void" else name, layout), int(length.text)
 
 
 def _recognized(ctype: CType, name: Name) -> CType:
@@ -158,4 +192,4 @@ def _recognized(ctype: CType, name: Name) -> CType:
         return replace(ctype, kind=kind, lanes=int(count))
     if name.bare in _COMPLEX and [part.text for part in name.arguments] in (["float"], ["double"]):
         return replace(ctype, kind=Kind.COMPLEX)
-    return ctype
+    return replace(ctype, members=wrapped_floats(name.bare, ctype.size))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from typing import NamedTuple
 
 
 class Kind(StrEnum):
@@ -18,7 +19,9 @@ class Kind(StrEnum):
     BFLOAT = auto()
     COMPLEX = auto()
     POINTER = auto()
-    STRUCT = auto()  # only its size and alignment are known
+    STRUCT = auto()
+    NARROW_FLOAT = auto()  # as a member only: a float of 16 bits or fewer, named as its dtype is
+    FUNCTION = auto()  # as a pointee only
     VOID = auto()  # as a pointee only; incomplete types too
     INTEGER_BITS = auto()  # from PTX: an integer of unknown sign or, at 8 bytes, a pointer
     BITS = auto()  # from an image: only the size is known
@@ -26,7 +29,10 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class CType:
-    """A C type. A vector such as `float4` has its element's kind, and `size` covers all lanes."""
+    """A C type. A vector such as `float4` has its element's kind, and `size` covers all lanes.
+
+    A struct has those of its `members` that are known, which may be none.
+    """
 
     name: str
     kind: Kind
@@ -35,9 +41,22 @@ class CType:
     lanes: int = 1
     pointee: CType | None = None
     const: bool = False
+    members: tuple[Member, ...] = field(default=(), hash=False, repr=False)
+
+    @property
+    def is_function_pointer(self) -> bool:
+        return self.pointee is not None and self.pointee.kind is Kind.FUNCTION
 
     def __str__(self) -> str:
         return self.name
+
+
+class Member(NamedTuple):
+    """Members of one type that follow one another, as an array's elements do."""
+
+    offset: int
+    type: CType
+    length: int = 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,6 +86,8 @@ def _merge(parameter: Parameter, found: CType) -> CType | None:
         return declared if _agree(declared, found) else None
 
     ours, theirs = declared.pointee, found.pointee
+    if theirs.kind is Kind.FUNCTION:
+        return found if ours.kind in (Kind.VOID, Kind.FUNCTION) else None
     if theirs.kind is Kind.VOID:
         return replace(declared, pointee=replace(ours, const=ours.const or theirs.const))
     if ours.const and not theirs.const:
@@ -106,6 +108,10 @@ def _agree(declared: CType, found: CType) -> bool:
         return False
     if found.kind is Kind.BITS:
         return True
+    if declared.kind is Kind.STRUCT:  # an 8-bit float, which code may also take as a byte
+        is_byte = found.kind in (*_INTEGERS, Kind.INTEGER_BITS, Kind.STRUCT)
+        narrow = [member for member in found.members if member.type.kind is Kind.NARROW_FLOAT]
+        return is_byte and narrow in ([], list(declared.members))
     if found.kind is Kind.STRUCT:
         return _is_struct_in_c(declared)
     if found.kind is Kind.INTEGER_BITS:
@@ -152,11 +158,21 @@ def _unchecked(parameter: Parameter) -> str | None:
         return "whether it is an integer or a pointer, and to what"
     if ctype.kind is Kind.INTEGER_BITS:
         return "whether it is signed"
-    if ctype.kind is Kind.STRUCT:
+    if ctype.kind is Kind.STRUCT and not _has_known_members(ctype):
         return f"its fields; only its size, {ctype.size} bytes, is known"
-    if pointee and pointee.kind is Kind.STRUCT:
+    if pointee and pointee.kind is Kind.STRUCT and not _has_known_members(pointee):
         return f"the fields of its elements; only their size, {pointee.size} bytes, is known"
     if pointee and pointee.kind is Kind.VOID:
         counted = "; its extent is counted in bytes" if parameter.extent else ""
         return f"the type and alignment of its elements{counted}"
     return None
+
+
+def _has_known_members(struct: CType) -> bool:
+    if not struct.members:
+        return False
+    offset, last, length = struct.members[-1]
+    return struct.size - (offset + length * last.size) < struct.alignment and all(
+        member.type.kind is not Kind.STRUCT or _has_known_members(member.type)
+        for member in struct.members
+    )

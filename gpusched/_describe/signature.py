@@ -20,6 +20,7 @@ MAX_NESTING = 32  # of brackets, and of pointers to pointers
 
 _COMMENT = re.compile(r"//[^\r\n]*|/\*.*?(\*/|\Z)", re.DOTALL)
 _TOKEN = re.compile(r"\[[^\[\]]*\]|\w+|::|\S")
+_FUNCTION_POINTER = re.compile(r"[^()]+\( ?\* ?(?:const\b ?)?([^\W\d]\w*)? ?\) ?\(.*\)")
 _CLOSERS = {"<": ">", "(": ")", "[": "]"}
 _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "__int128"}
 _BUILT_IN_WORDS = _INTEGER_WORDS | {"float", "double", "bool", "void"}
@@ -103,6 +104,8 @@ class _Declaration:
         self._unread: list[str] = [word for word in reversed(tokens) if word not in _IGNORED_WORDS]
 
     def parse(self) -> Parameter:
+        if function := _FUNCTION_POINTER.fullmatch(self._text):
+            return Parameter(_pointer_to(CType("function", Kind.FUNCTION, 0, 1)), 0, function[1])
         ctype = self._base_type()
         stars = 0
         while self._take("*"):
@@ -176,7 +179,7 @@ class _Declaration:
         advice = {
             "&": "A kernel takes no references: write a pointer.",
             "=": "Leave default values out, and pass every argument.",
-            "(": "Give only the parameter list, and write a function pointer as `void*`.",
+            "(": "Give only the parameter list, and write a function pointer as `int (*f)(int)`.",
         }.get(self._next, "Write it like `int n`, `const float* x` or `float y[m*n]`.")
         return self._error(f"has an unexpected {self._next[:40]!r}. {advice}")
 

@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Iterator
 
-from .parameters import CType, Kind
+from .parameters import CType, Kind, Member
 
 _LONG = struct.calcsize("l")  # device code follows the host: 4 bytes on Windows, otherwise 8
 
@@ -41,7 +41,28 @@ _VECTOR_STEMS = (
     (Kind.FLOAT, {"float": 4, "double": 8}),
 )
 
+# Structs that hold nothing but floats of one dtype. Their raw bits are accepted too.
+_WRAPPED_FLOATS = {
+    "float16": r"c10::Half|cutlass::half_t|float16",
+    "bfloat16": r"c10::BFloat16|cutlass::bfloat16_t|bfloat16",
+    "float8_e4m3fn": r"__nv_fp8(x[24])?_e4m3|c10::Float8_e4m3fn|cutlass::float_e4m3_t",
+    "float8_e5m2": r"__nv_fp8(x[24])?_e5m2|c10::Float8_e5m2|cutlass::float_e5m2_t",
+    "float8_e8m0fnu": r"__nv_fp8(x[24])?_e8m0|c10::Float8_e8m0fnu|cutlass::float_ue8m0_t",
+    "float6_e2m3fn": r"__nv_fp6(x[24])?_e2m3",
+    "float6_e3m2fn": r"__nv_fp6(x[24])?_e3m2",
+    "float4_e2m1fn": r"__nv_fp4(x[24])?_e2m1",
+}
+
 _NAMESPACE = re.compile(r"^(::)?(cuda::std::|std::|thrust::)?")
+
+
+def wrapped_floats(name: str, size: int) -> tuple[Member, ...]:
+    """The members of a library's struct that stands for a narrow float, or for several."""
+    for dtype, pattern in _WRAPPED_FLOATS.items():
+        if re.fullmatch(pattern, name):
+            width = 2 if dtype.endswith("16") else 1
+            return (Member(0, CType(dtype, Kind.NARROW_FLOAT, width, width), size // width),)
+    return ()
 
 
 def _all_types() -> Iterator[CType]:
@@ -58,6 +79,10 @@ def _all_types() -> Iterator[CType]:
             if size == 8:
                 yield CType(f"{stem}4_16a", kind, 32, 16, 4)
                 yield CType(f"{stem}4_32a", kind, 32, 32, 4)
+
+    for form in "e4m3", "e5m2", "e8m0":
+        name = f"__nv_fp8_{form}"
+        yield CType(name, Kind.STRUCT, 1, 1, members=wrapped_floats(name, 1))
 
     yield CType("dim3", Kind.UINT, 12, 4, 3)
     for prefix in ("", "__"):

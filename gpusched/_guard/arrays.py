@@ -53,12 +53,12 @@ UNORDERED = 0
 """As an access, for `Usage.add`."""
 
 
-def inspect(obj: object, place: Place, what: str) -> ArrayView:
+def inspect(obj: object, place: Place, what: str, *, or_handle: bool = False) -> ArrayView:
     """Describe an array without blocking, or raise `NeedsExport`. `what` opens any refusal."""
     if type(obj) is Marked:
         obj = obj.target
     view = find_view(obj, place, what)
-    if view is None:
+    if view is None or (view.handle is not None and not or_handle):
         raise ArgumentError(
             f"{what} must be an array, not {type(obj).__name__}. Pass a NumPy, CuPy, PyTorch or "
             "JAX array, a DeviceArray, or anything with DLPack or the CUDA array interface.",
@@ -123,7 +123,7 @@ def touched(
     usage = Usage()
     for index, obj in enumerate(objs):
         item = f"{what}[{index}]"
-        view = inspect(obj, place, item)
+        view = inspect(obj, place, item, or_handle=True)
         if view.host is not None:
             raise ArgumentError(
                 f"{item} is host memory, which a kernel can reach only as an argument. Pass it "
@@ -144,6 +144,8 @@ def access_to(argument: object, view: ArrayView, access: int, what: str) -> int:
 
     It refuses a write to read-only memory.
     """
+    if view.handle is not None:
+        access = view.handle.access
     if type(argument) is Marked:
         access = argument.access or access
     if access != READ and not view.writable:
@@ -178,9 +180,11 @@ class Usage:
         if view.nbytes:
             span = new_span(view.start, view.end, access, view.owner)
             self.spans.append(holding_span(span) if access == UNORDERED else span)
-            producer = view.producer
-            if producer is not None and all(known[0] != producer[0] for known in self.producers):
-                self.producers += (producer,)
         elif type(view.owner) is Pointer and view.owner.owner is not None:
             # Only a span keeps an owner alive, and reading one byte is the least that one can say.
             self.spans.append(new_span(view.start, view.start + 1, READ, view.owner))
+        else:
+            return
+        producer = view.producer
+        if producer is not None and all(known[0] != producer[0] for known in self.producers):
+            self.producers += (producer,)

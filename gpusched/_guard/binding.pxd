@@ -20,7 +20,8 @@ cdef class Binder:
     cdef list _values, _pointers
     cdef CupyReader _cupy
     cdef TorchReader _torch
-    cdef object _place, _cupy_array, _tensor, _parameter
+    cdef object _place, _cupy_array, _tensor, _parameter, _is_capturing, _is_foreign
+    cdef address_t _own_stream
 
     @cython.locals(bound=Bound)
     cpdef Bound bind(self, tuple args)
@@ -34,8 +35,8 @@ cdef class Binder:
         has_unordered=bint,
     )
     cdef Bound _bind_usual(self, tuple args)
-    @cython.locals(handle=address_t)
     cdef _producers(self, bint uses_cupy, bint uses_torch)
+    cdef _follow(self, tuple producers, address_t handle, stream)
     @cython.locals(slot=PointerSlot, span=Span)
     cdef bint _extents_fit(self, arguments, list spans)
     @cython.locals(slot=PointerSlot)

@@ -31,6 +31,8 @@ class Binder:
     def __init__(self, kernel_name: str, parameters: Sequence[Parameter], place: Place) -> None:
         self.rules = rules = Rules(kernel_name, parameters, place)
         self._place = place
+        self._is_capturing, self._is_foreign = place.is_capturing, place.is_foreign
+        self._own_stream = 0
         self._count = len(parameters)
         self._packer = Packer(rules.layout.size)
         self._is_packing = False
@@ -101,27 +103,27 @@ class Binder:
         return None if producers is None else Bound(arguments, spans, producers, ())
 
     def _producers(self, uses_cupy: bool, uses_torch: bool) -> tuple[Producer, ...] | None:
-        producers: tuple[Producer, ...] = ()
+        producers: tuple[Producer, ...] | None = ()
         if uses_cupy:
             stream = self._cupy.current_stream()
-            handle = stream.ptr
-            if handle <= PER_THREAD_STREAM:
-                producers = _AFTER_LEGACY_STREAM
-            elif self._place.is_capturing(handle):
-                return None
-            else:
-                producers = ((handle, stream),)
-        if uses_torch:
-            handle = self._torch.current_stream()
-            if handle <= PER_THREAD_STREAM:
-                if not producers:
-                    return _AFTER_LEGACY_STREAM
-                handle = LEGACY_STREAM
-            elif self._place.is_capturing(handle):
-                return None
-            if not producers or producers[0][0] != handle:
-                producers += ((handle, None),)
+            producers = self._follow((), stream.ptr, stream)
+        if uses_torch and producers is not None:
+            producers = self._follow(producers, self._torch.current_stream(), None)
         return producers
+
+    def _follow(
+        self, producers: tuple[Producer, ...], handle: int, stream: object
+    ) -> tuple[Producer, ...] | None:
+        if handle <= PER_THREAD_STREAM:
+            handle, stream = LEGACY_STREAM, None
+        if producers and producers[0][0] == handle:
+            return producers
+        if handle == LEGACY_STREAM:
+            return None if self._is_foreign(handle) else producers + _AFTER_LEGACY_STREAM
+        if self._is_capturing(handle) or (handle != self._own_stream and self._is_foreign(handle)):
+            return None
+        self._own_stream = handle  # a stream never changes its context
+        return (*producers, (handle, stream))
 
     def _extents_fit(self, arguments: bytes, spans: list[Span]) -> bool:
         if len(spans) != len(self._pointers):  # a null leaves them out of step

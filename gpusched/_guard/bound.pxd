@@ -2,7 +2,7 @@ cimport cython
 
 from .._describe.spans cimport Span, address_t, new_span
 
-cdef address_t _BEYOND_ALL_MEMORY
+cdef address_t BEYOND_ALL_MEMORY
 
 @cython.locals(start=address_t)
 cpdef Span holding_span(Span span)

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 from .._describe.access import READ
 from .._describe.spans import Span, new_span
-from .views import ArrayView, Producer
-
-_BEYOND_ALL_MEMORY = 1 << 62
+from .views import BEYOND_ALL_MEMORY, ArrayView, Producer
 
 
 def holding_span(span: Span) -> Span:
     """A span that holds the same owner and orders nothing: it reads where nothing can write."""
-    start = span.start | _BEYOND_ALL_MEMORY
+    start = span.start | BEYOND_ALL_MEMORY
     return new_span(start, start + 1, READ, span.owner)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.parameters import CType, Kind
-from .adapters.registry import adapter_of
+from .advice import how_to_fit
 from .dtypes import canonical, dtype_name, is_native, is_record, lane_dtype, leaves
+from .members import misread_member
 from .views import ArrayView
 
 
@@ -33,6 +34,13 @@ def check_elements(view: ArrayView, ctype: CType, what: str) -> int:
     count = _elements_per_pointee(canonical(view.dtype), pointee)
     if count is None:
         raise _wrong_dtype(view, ctype, pointee, what)
+    if pointee.members and (problem := misread_member(view.dtype, pointee)):
+        raise ArgumentError(
+            f"{what} is `{ctype}`, whose element {problem}. {how_to_fit(view, pointee)}",
+            code=ValidationCode.ARRAY_DTYPE,
+            requested=dtype_name(view.dtype),
+            limit=pointee.name,
+        )
     if count > 1 and view.nbytes and not _groups_evenly(view, count, pointee):
         raise ArgumentError(
             f"{what} is `{ctype}`, which takes {dtype_name(view.dtype)} in groups of {count}, but "
@@ -84,19 +92,8 @@ def _groups_evenly(view: ArrayView, count: int, pointee: CType) -> bool:
 
 def _wrong_dtype(view: ArrayView, ctype: CType, pointee: CType, what: str) -> ArgumentError:
     held, lane = dtype_name(view.dtype), lane_dtype(pointee)
-    if lane is not None:
-        advice = f"Convert it with {adapter_of(view).how_to_convert(dtype_name(lane))}."
-    elif pointee.kind is Kind.POINTER:
-        advice = "Pass the addresses as uint64, and list their arrays in touches=."
-    elif pointee.kind is Kind.CHAR:
-        advice = 'Pass its bytes with .view("uint8").'
-    else:
-        advice = (
-            f"Its elements have {view.dtype.itemsize} bytes and the kernel's have {pointee.size}. "
-            "Use a dtype with the same fields, and align=True for C's padding."
-        )
     return ArgumentError(
-        f"{what} is `{ctype}` but the array holds {held}. {advice}",
+        f"{what} is `{ctype}` but the array holds {held}. {how_to_fit(view, pointee)}",
         code=ValidationCode.ARRAY_DTYPE,
         requested=held,
         limit=pointee.name if lane is None else dtype_name(lane),

@@ -9,10 +9,10 @@ from typing import Any
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.parameters import Parameter
 from .._describe.reconcile import argument_label, integer_positions
-from .arrays import Usage
+from .arrays import Usage, access_to
 from .bound import Bound, HostArgument
 from .scalars import encode
-from .slots import PointerSlot, ValueSlot, takes_arrays
+from .slots import PointerSlot, ValueSlot, handle_view, takes_arrays
 from .views import ArrayView, Place
 
 
@@ -44,8 +44,13 @@ class Rules:
 
         arguments = bytearray(self.layout.size)
         arrays: list[tuple[PointerSlot, ArrayView, int]] = []
+        usage = Usage()
         for slot, arg in zip(self.slots, args, strict=True):
-            if isinstance(slot, PointerSlot) and (found := slot.check(arg, self._place)):
+            behind = handle_view(arg, slot.ctype, self._place, slot.what)
+            if behind is not None and behind.handle is not None:
+                usage.add(behind, access_to(arg, behind, behind.handle.access, slot.what))
+                data = behind.handle.data
+            elif isinstance(slot, PointerSlot) and (found := slot.check(arg, self._place)):
                 view, access = found
                 arrays.append((slot, view, access))
                 data = (view.address if view.host is None else 0).to_bytes(8, "little")
@@ -54,7 +59,6 @@ class Rules:
             arguments[slot.offset : slot.offset + len(data)] = data
 
         values = self.layout.unpack(arguments) if self.has_extents else ()
-        usage = Usage()
         staged: list[tuple[PointerSlot, HostArgument]] = []
         for slot, view, access in arrays:
             slot.check_extent(view, values, self._integers)

@@ -17,6 +17,7 @@ from .._describe.access import Marked, Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.parameters import CType, Kind
 from .dtypes import canonical, is_native, lane_dtype, leaves
+from .members import misread_member
 from .views import ArrayView, SchedulerArray
 
 FLOAT_CODES = {2: "e", 4: "f", 8: "d"}
@@ -43,13 +44,37 @@ def encode(value: object, ctype: CType, what: str) -> bytes:
     if isinstance(value, enum.Enum):
         value = value.value
 
+    if ctype.is_function_pointer:
+        return _function(value, ctype, what)
     if ctype.kind is Kind.STRUCT:
-        return _record(value, ctype, what)
+        return _struct(value, ctype, what)
     if ctype.kind is Kind.BITS:
         return _untyped(value, ctype, what)
     if ctype.lanes > 1:
         return _vector(value, ctype, what)
     return _number(value, ctype, what)
+
+
+def _function(value: object, ctype: CType, what: str) -> bytes:
+    """A device function is in no memory that the driver knows, so its address is believed."""
+    if type(value) is Pointer:
+        value = value.address
+    elif value is None:
+        value = 0
+    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+        raise wrong_type(value, ctype, what)
+    return _integer(int(value), replace(ctype, kind=Kind.UINT), what)
+
+
+def _struct(value: Any, ctype: CType, what: str) -> bytes:
+    data, dtype = _record(value, ctype, what), _dtype_of_record(value)
+    if dtype is not None and (problem := misread_member(dtype, ctype)):
+        raise ArgumentError(
+            f"{what} is `{ctype}`, which {problem}. Match the struct's members, or pass bytes if "
+            "the kernel should reinterpret them.",
+            code=ValidationCode.ARGUMENT_TYPE,
+        )
+    return data
 
 
 def _number(value: Any, ctype: CType, what: str) -> bytes:
@@ -217,6 +242,11 @@ def _described(value: object) -> str:
 def _advice(value: object, ctype: CType) -> str:
     if isinstance(value, Coroutine):
         return "An `await` is missing before it."
+    if ctype.is_function_pointer:
+        return (
+            "Store the function in a __device__ variable, read that with "
+            'sched.symbol(module, name, "uint64") and sched.to_host(), and pass pointer(address).'
+        )
     if ctype.kind is Kind.POINTER:
         return "Pass an array, None, or pointer(address), and check the order of the arguments."
     if isinstance(value, Marked):

@@ -11,13 +11,14 @@ from .._describe.access import READ, READWRITE, Marked, Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.extents import Extent, names_in, parse_extent
 from .._describe.parameters import CType, Kind, Parameter
+from .._describe.tensor_map import TENSOR_MAP_BYTES
 from .accepted import AcceptedDtypes
-from .adapters.registry import adapter_of
+from .adapters.registry import adapter_of, is_handle
 from .arrays import access_to, find_view
 from .dtypes import lane_dtype
 from .elements import check_elements
 from .scalars import FLOAT_CODES, shown, wrong_type
-from .views import ArrayView, Place
+from .views import ArrayView, Place, SchedulerArray
 
 _SIGNED_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _USUAL: dict[str, tuple[Any, float, float]] = {
@@ -30,6 +31,8 @@ _UNTYPED = (Kind.BITS, Kind.INTEGER_BITS)
 
 def takes_arrays(ctype: CType) -> bool:
     """Whether this is a pointer, or could be one for all that the image says."""
+    if ctype.is_function_pointer:
+        return False
     return ctype.kind is Kind.POINTER or (ctype.kind in _UNTYPED and ctype.size == 8)
 
 
@@ -63,6 +66,26 @@ class ValueSlot:
         self.usual, self.least, self.most = _USUAL.get(self.code, (None, 0, 0))
         lane = lane_dtype(parameter.type)
         self.numpy_type = lane.type if self.usual and lane is not None else None
+
+
+def handle_view(argument: object, ctype: CType, place: Place, what: str) -> ArrayView | None:
+    """The memory behind a texture, a surface or a tensor map. None for any other argument."""
+    target = argument.target if isinstance(argument, Marked) else argument
+    if isinstance(target, (int, float, np.ndarray, SchedulerArray)) or not is_handle(target):
+        return None
+    view = find_view(target, place, what)
+    assert view is not None and view.handle is not None
+    is_map = len(view.handle.data) == TENSOR_MAP_BYTES
+    kinds = (Kind.STRUCT, Kind.BITS) if is_map else (Kind.INT, Kind.UINT, *_UNTYPED)
+    if ctype.kind not in kinds or ctype.lanes > 1 or ctype.size != len(view.handle.data):
+        wanted = "__grid_constant__ CUtensorMap" if is_map else "cuda{Texture,Surface}Object_t"
+        raise ArgumentError(
+            f"{what} is `{ctype}` but was given {view.handle.name}, which is passed as "
+            f"`{wanted}`. Check the order of the arguments.",
+            code=ValidationCode.ARGUMENT_TYPE,
+            limit=ctype.name,
+        )
+    return view
 
 
 def _code(ctype: CType) -> str:

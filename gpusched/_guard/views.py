@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._describe.access import Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.info import MemoryKind, PointerInfo
 
@@ -17,6 +18,9 @@ Producer = tuple[int, object]
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
+BEYOND_ALL_MEMORY = 1 << 62
+
+_BYTE = np.dtype(np.uint8)
 
 
 class NeedsExport(Exception):
@@ -24,9 +28,17 @@ class NeedsExport(Exception):
 
 
 class Place:
-    """A scheduler's device, as far as the guard needs to know it."""
+    """A scheduler's device, as far as the guard needs to know it. The calls are its backend's."""
 
-    __slots__ = ("backend_name", "device", "is_capturing", "is_gpu", "pointer_info")
+    __slots__ = (
+        "backend_name",
+        "device",
+        "encode_tensor_map",
+        "is_capturing",
+        "is_foreign",
+        "is_gpu",
+        "pointer_info",
+    )
 
     def __init__(
         self,
@@ -35,17 +47,29 @@ class Place:
         backend_name: str,
         pointer_info: Callable[[int], PointerInfo],
         is_capturing: Callable[[int], bool],
+        is_foreign: Callable[[int], bool] = lambda _: False,
+        encode_tensor_map: Callable[..., bytes] | None = None,
     ) -> None:
         self.device = device
         self.is_gpu = is_gpu
         self.backend_name = backend_name
         self.pointer_info = pointer_info
         self.is_capturing = is_capturing
+        self.is_foreign = is_foreign
+        self.encode_tensor_map = encode_tensor_map
 
 
 def anywhere(device: int) -> Place:
     """A place that objects to no array of `device`, for when only its address is wanted."""
     return Place(device, True, "any", lambda _: PointerInfo(MemoryKind.MANAGED), lambda _: False)
+
+
+class Handle(NamedTuple):
+    """What a kernel receives by value in place of an address, and the access that it allows."""
+
+    name: str
+    data: bytes
+    access: int
 
 
 class ArrayView:
@@ -54,7 +78,8 @@ class ArrayView:
     `address` is that of the first element and `nbytes` counts the elements alone. All of them lie
     from `start` to `end`, with any gaps between them. `strides` is in bytes, and is None if the
     array is `contiguous`, which means C order. `host` is set for memory that must be staged.
-    `snapshot` is a copy that `capture` took, in case the array is to be passed by value.
+    `snapshot` is a copy that `capture` took, in case the array is to be passed by value. `handle`
+    is set if the kernel reaches the memory through a texture, a surface or a tensor map.
     """
 
     __slots__ = (
@@ -62,6 +87,7 @@ class ArrayView:
         "contiguous",
         "dtype",
         "end",
+        "handle",
         "host",
         "nbytes",
         "owner",
@@ -93,6 +119,7 @@ class ArrayView:
         self.producer = producer
         self.host = host
         self.snapshot: NDArray[Any] | None = None
+        self.handle: Handle | None = None
         self.nbytes: int = math.prod(shape) * dtype.itemsize
 
         if strides is None or not self.nbytes or _is_c_order(shape, strides, dtype.itemsize):
@@ -152,6 +179,16 @@ def device_view(
     return ArrayView(address, shape, dtype, owner)
 
 
+def raw_view(pointer: Pointer) -> ArrayView:
+    """Bytes of no type, which any pointer may take."""
+    return ArrayView(pointer.address, (pointer.nbytes,), _BYTE, pointer)
+
+
+def opaque_view(identity: int) -> ArrayView:
+    """Stands for memory that has no address, such as a CUDA array, so that it can be ordered."""
+    return ArrayView(identity | BEYOND_ALL_MEMORY, (1,), _BYTE, None)
+
+
 def on_host(view: ArrayView) -> ArrayView:
     """Mark `view` as host memory, by giving it a NumPy array over the same bytes."""
     if view.nbytes:
@@ -187,12 +224,23 @@ def producer_of(handle: int, owner: object) -> Producer:
 
 
 def check_producer(producer: Producer, place: Place, what: str) -> None:
-    """Refuse a stream that is being captured: its work is being noted down, not run."""
+    """Refuse a stream that cannot be followed: another context's, or one that is being captured."""
     handle = producer[0]
     if handle != LEGACY_STREAM and place.is_capturing(handle):
         raise ArgumentError(
             f"{what} comes from the stream {handle:#x}, which is being captured into a CUDA "
             "graph. Make this call outside the capture.",
+            code=ValidationCode.STREAM,
+            requested=handle,
+        )
+    if place.is_foreign(handle):
+        raise ArgumentError(
+            f"{what} comes from the default stream of this thread's current CUDA context, which is "
+            "not the device's primary one. Under a green context, work on a stream of its own. "
+            "Otherwise synchronize, and make this call outside that context."
+            if handle == LEGACY_STREAM
+            else f"{what} comes from the stream {handle:#x}, which belongs to another CUDA context "
+            "or device. Synchronize it, and name a stream of this device's primary context.",
             code=ValidationCode.STREAM,
             requested=handle,
         )

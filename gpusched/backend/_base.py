@@ -39,8 +39,8 @@ class Backend(ABC):
     """One device, as one scheduler uses it.
 
     Methods are called from several threads at once, inside `attached()`, and may block. The
-    exceptions are `prepare`, `pointer_info` and `is_capturing`: they run on the event loop's
-    thread, outside `attached()`, and must never wait.
+    exceptions are those that say that they never wait: they run on the event loop's thread,
+    outside `attached()`.
 
     Streams, events and addresses are ints. Modules, functions and plans are whatever suits the
     backend. Raise `DeviceFault` when the device can run nothing more, `OutOfMemory` or
@@ -123,6 +123,13 @@ class Backend(ABC):
     def pointer_info(self, address: int) -> PointerInfo:
         """Classify any address. Never waits."""
 
+    def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:
+        """A `CUtensorMap`, from the arguments of `cuTensorMapEncodeTiled` less the rank.
+
+        They have been checked, and are ints and tuples of ints. Never waits.
+        """
+        raise UnsupportedFeature(f"The {self.name} backend cannot make tensor maps.")
+
     # Streams and events
 
     @abstractmethod
@@ -146,6 +153,13 @@ class Backend(ABC):
 
     def is_capturing(self, stream: int) -> bool:
         """Whether a framework's stream is being captured into a graph. Never waits."""
+        return False
+
+    def is_foreign(self, stream: int) -> bool:
+        """Whether a stream is of a context whose work our events cannot follow. Never waits.
+
+        `LEGACY_STREAM` here means the default stream of the calling thread's current context.
+        """
         return False
 
     # Work. Each call queues it on a stream, in order, and returns without waiting for it.

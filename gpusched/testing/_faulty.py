@@ -95,6 +95,12 @@ class FaultyBackend(Injection, Backend):
     def is_capturing(self, stream: int) -> bool:
         return self._before("is_capturing").is_capturing(stream)
 
+    def is_foreign(self, stream: int) -> bool:
+        return self._inner.is_foreign(stream)
+
+    def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:
+        return self._inner.encode_tensor_map(data_type, address, *tiling)
+
     def launch(self, stream: int, plan: Any, arguments: bytes) -> None:
         self._before_work("launch").launch(stream, plan, arguments)
 

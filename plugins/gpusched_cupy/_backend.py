@@ -140,6 +140,14 @@ class CupyBackend(Backend):
     def destroy_event(self, event: int) -> None:
         runtime.eventDestroy(event)
 
+    def is_foreign(self, stream: int) -> bool:
+        return _queries.is_foreign(stream, int(self._context), self._device.index)
+
+    @translating()
+    def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:
+        with self.attached():
+            return _queries.encode_tensor_map(data_type, address, *tiling)
+
     def is_capturing(self, stream: int) -> bool:
         return _queries.is_capturing(stream)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -10,7 +11,7 @@ import cupy
 from cuda.bindings import driver
 
 from gpusched import BackendUnavailable, DeviceInfo, MemoryKind, PointerInfo
-from gpusched.backend import LaunchSpec
+from gpusched.backend import LEGACY_STREAM, LaunchSpec
 
 from ._errors import CAPTURING, CUDA_ERRORS, ask, describe
 
@@ -113,3 +114,35 @@ def pointer_info(address: int) -> PointerInfo:
 def is_capturing(stream: int) -> bool:
     code, status = driver.cuStreamIsCapturing(stream)
     return int(code) in CAPTURING or (not code and bool(status))
+
+
+def is_foreign(stream: int, context: int, device: int) -> bool:
+    if stream == LEGACY_STREAM:
+        current = int(driver.cuCtxGetCurrent()[1] or 0)
+        # Another device's context says nothing of this device's default stream.
+        return current not in (0, context) and int(driver.cuCtxGetDevice()[1]) == device
+    code, owner = driver.cuStreamGetCtx(stream)
+    if code or int(owner) == context:
+        return False
+    with suppress(AttributeError, RuntimeError):  # before CUDA 12.4 there are no green contexts
+        return not int(driver.cuStreamGetGreenCtx(stream)[1] or 0)  # they share our events
+    return True
+
+
+def encode_tensor_map(data_type: int, address: int, *tiling: Any) -> bytes:
+    sizes, strides, box, steps, interleave, swizzle, promotion, fill = tiling
+    tensor_map = ask(
+        driver.cuTensorMapEncodeTiled,
+        driver.CUtensorMapDataType(data_type),
+        len(sizes),
+        address,
+        [driver.cuuint64_t(size) for size in sizes],
+        [driver.cuuint64_t(stride) for stride in strides or (0,)],
+        [driver.cuuint32_t(size) for size in box],
+        [driver.cuuint32_t(step) for step in steps],
+        driver.CUtensorMapInterleave(interleave),
+        driver.CUtensorMapSwizzle(swizzle),
+        driver.CUtensorMapL2promotion(promotion),
+        driver.CUtensorMapFloatOOBfill(fill),
+    )
+    return ctypes.string_at(tensor_map.getPtr(), 128)

@@ -150,6 +150,13 @@ class DriverBackend(Backend):
     def destroy_event(self, event: int) -> None:
         check(driver.cuEventDestroy(event))
 
+    def is_foreign(self, stream: int) -> bool:
+        return _devices.is_foreign(stream, int(self._context), self._device.index)
+
+    def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:
+        with self.attached():
+            return _devices.encode_tensor_map(data_type, address, *tiling)
+
     def is_capturing(self, stream: int) -> bool:
         code, status = driver.cuStreamIsCapturing(stream)
         return code in CAPTURE_CODES if code else bool(status)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 from cuda.bindings import driver
 
 from gpusched import BackendUnavailable, DeviceInfo, MemoryKind, PointerInfo
+from gpusched.backend import LEGACY_STREAM
 
 from ._calls import CudaError, check, query_all
 
@@ -84,3 +87,36 @@ def classify(address: int) -> PointerInfo:
     else:
         kind = MemoryKind.DEVICE
     return PointerInfo(kind, int(device), int(device_address) or None, int(host_address) or None)
+
+
+def is_foreign(stream: int, context: int, device: int) -> bool:
+    if stream == LEGACY_STREAM:
+        current = int(driver.cuCtxGetCurrent()[1] or 0)
+        # Another device's context says nothing of this device's default stream.
+        return current not in (0, context) and int(driver.cuCtxGetDevice()[1]) == device
+    code, owner = driver.cuStreamGetCtx(stream)
+    if code or int(owner) == context:
+        return False
+    with suppress(AttributeError, RuntimeError):  # before CUDA 12.4 there are no green contexts
+        return not int(driver.cuStreamGetGreenCtx(stream)[1] or 0)  # they share our events
+    return True
+
+
+def encode_tensor_map(data_type: int, address: int, *tiling: Any) -> bytes:
+    sizes, strides, box, steps, interleave, swizzle, promotion, fill = tiling
+    tensor_map = check(
+        driver.cuTensorMapEncodeTiled(
+            driver.CUtensorMapDataType(data_type),
+            len(sizes),
+            address,
+            [driver.cuuint64_t(size) for size in sizes],
+            [driver.cuuint64_t(stride) for stride in strides or (0,)],
+            [driver.cuuint32_t(size) for size in box],
+            [driver.cuuint32_t(step) for step in steps],
+            driver.CUtensorMapInterleave(interleave),
+            driver.CUtensorMapSwizzle(swizzle),
+            driver.CUtensorMapL2promotion(promotion),
+            driver.CUtensorMapFloatOOBfill(fill),
+        )
+    )
+    return ctypes.string_at(tensor_map.getPtr(), 128)

@@ -91,7 +91,7 @@ def test_every_type_is_described_by_value_and_behind_a_pointer():
         ("struct Opaque*", "Opaque*", Kind.VOID, False),
         ("const float**", "const float**", Kind.POINTER, False),
         ("float* const __restrict__*", "float* const*", Kind.POINTER, True),
-        ("int (*)(int)", "function*", Kind.VOID, False),
+        ("int (*)(int)", "function*", Kind.FUNCTION, False),
     ],
 )
 def test_a_pointer_tells_what_it_points_to(written, name, kind, const):

@@ -94,7 +94,7 @@ def test_unknown_types_are_left_open():
         ("int a int b", "unexpected 'int'"),
         ("float& x", "no references"),
         ("int n = 3", "default values"),
-        ("float (*f)(float)", "function pointer"),
+        ("float f(float)", "function pointer"),
         ("__global__ void k(int n)", "unexpected"),
         ("void x", "`void\\*`"),
         ("long double x", "CUDA lacks"),

@@ -246,3 +246,53 @@ async def test_a_launch_follows_a_pending_jax_array(rig, jax):
     x = count_up(start, identity)
     assert not x.is_ready()
     assert await rig.seen(x) == 230
+
+
+@with_and_without_the_wait
+async def test_an_interface_with_no_stream_follows_the_default_one(rig, cupy, waits, expected):
+    x = OnlyInterface(rig.x, SimpleNamespace(ptr=None))
+    rig.slow_fill(rig.x.data.ptr, cupy.cuda.Stream.null)
+    assert await rig.seen(x, **({} if waits else {"stream": rig.idle})) == expected
+
+
+async def test_a_stream_of_pytorchs_general_kind_can_be_named(rig, cupy, torch):
+    side = torch.cuda.Stream()
+    with side:
+        current = torch.accelerator.current_stream()
+    rig.slow_fill(rig.x.data.ptr, as_cupy_stream(cupy, side))
+    assert await rig.seen(rig.x, stream=current) == FRESH
+    with pytest.raises(ArgumentError, match="not a CUDA stream"):
+        await rig.seen(rig.x, stream=torch.Stream(device="cpu"))
+
+
+async def test_a_green_context_is_followed_on_its_own_stream_and_not_on_the_default_one(
+    rig, cupy, torch
+):
+    green = pytest.importorskip("torch.cuda.green_contexts").GreenContext.create(num_sms=16)
+    x, side = torch.zeros(1, device="cuda"), green.Stream()
+    assert await rig.seen(x) == STALE
+    green.set_context()
+    try:
+        torch.cuda.set_stream(torch.cuda.default_stream())
+        with pytest.raises(ArgumentError, match="green context"):
+            await rig.seen(x)
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(300_000_000)
+            x.fill_(FRESH)
+            assert await rig.seen(x) == FRESH
+    finally:
+        green.pop_context()
+
+
+async def test_a_stream_of_another_context_is_refused(rig):
+    from cuda.bindings import driver
+
+    parameters = (None,) if driver.CUDA_VERSION >= 13000 else ()
+    _, context = driver.cuCtxCreate(*parameters, 0, 0)
+    _, stream = driver.cuStreamCreate(1)
+    driver.cuCtxPopCurrent()
+    try:
+        with pytest.raises(ArgumentError, match="another CUDA context"):
+            await rig.seen(rig.x, stream=int(stream))
+    finally:
+        driver.cuCtxDestroy(context)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from ..views import ArrayView, Place
+
+Reader = Callable[[object, Place, str, int | None], ArrayView | None]
+"""Reads any array, for the adapter of something that contains one."""
 
 
 def loaded(module: str, name: str) -> Any:
@@ -17,6 +21,12 @@ def is_a(obj: object, module: str, name: str) -> bool:
     """Whether `obj` is an instance of a framework's class."""
     cls = loaded(module, name)
     return cls is not None and isinstance(obj, cls)
+
+
+def spelled(dtype: str) -> str:
+    """How a program that uses NumPy's dtypes writes this one."""
+    is_extension = dtype.startswith(("bfloat", "float8", "float6_", "float4"))
+    return f"ml_dtypes.{dtype}" if is_extension else f'"{dtype}"'
 
 
 class Adapter:
@@ -47,11 +57,32 @@ class Adapter:
     # Advice, in the framework's own words
 
     def how_to_convert(self, dtype: str) -> str:
-        return ".astype(ml_dtypes.bfloat16)" if dtype == "bfloat16" else f'.astype("{dtype}")'
+        """An expression for the same values in another dtype. `x` is the array, if it is named."""
+        return f".astype({spelled(dtype)})"
+
+    def how_to_reinterpret(self, dtype: str) -> str:
+        """An expression for the same bytes as another dtype."""
+        return f".view({spelled(dtype)})"
 
     def how_to_make_contiguous(self) -> str:
-        return "ascontiguousarray()"
+        return "np.ascontiguousarray(x)"
 
     def why_read_only(self, view: ArrayView) -> tuple[str, str]:
         """What makes `view` read-only, and what to pass instead."""
         return "read-only", "a writable copy"
+
+
+class ProtocolAdapter(Adapter):
+    """The advice for an array that may have no methods: wrap it in one that has."""
+
+    def __init__(self, library: str, wrapped: str) -> None:
+        self._library, self._wrapped = library, wrapped
+
+    def how_to_convert(self, dtype: str) -> str:
+        return self._wrapped + super().how_to_convert(dtype)
+
+    def how_to_reinterpret(self, dtype: str) -> str:
+        return self._wrapped + super().how_to_reinterpret(dtype)
+
+    def how_to_make_contiguous(self) -> str:
+        return f"{self._library}.ascontiguousarray({self._wrapped})"

@@ -9,21 +9,28 @@ from typing import Any
 import numpy as np
 
 from ..lifetimes import watch
-from ..views import ArrayView, Place
-from .base import Adapter
+from ..views import ArrayView, Place, borrow
+from .base import ProtocolAdapter
 from .numpy import numpy_view
 
 _BUFFERS = (bytes, bytearray, memoryview, array.array, mmap.mmap)
 
 
-class BufferAdapter(Adapter):
+class BufferAdapter(ProtocolAdapter):
+    def __init__(self) -> None:
+        super().__init__("np", "np.asarray(memoryview(x))")
+
     def accepts(self, obj: object) -> bool:
         return isinstance(obj, _BUFFERS)
 
     def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
-        return numpy_view(np.asarray(memoryview(array)))
+        view = numpy_view(np.asarray(memoryview(array)))
+        view.owner = borrow(array, view.owner)  # whose export stops the buffer from moving
+        return view
 
     def behind(self, array: Any, hold: Any) -> object:
+        if hold is not None:
+            return hold
         return array.obj if isinstance(array, memoryview) else watch(array, _address)
 
 

@@ -1,14 +1,15 @@
-"""CuPy's arrays."""
+"""CuPy's arrays and memory pointers."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from ..._describe.access import Pointer
 from ..._describe.info import MemoryKind
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..lifetimes import watch, watch_wrapper
-from ..views import ArrayView, Place, producer_of, require_device, require_gpu
+from ..views import ArrayView, Place, Producer, producer_of, raw_view, require_device, require_gpu
 from .base import Adapter, is_a, loaded
 
 
@@ -34,33 +35,44 @@ class CupyReader:
 
 class CupyAdapter(Adapter):
     def accepts(self, obj: object) -> bool:
-        return is_a(obj, "cupy", "ndarray")
+        return is_a(obj, "cupy", "ndarray") or is_a(obj, "cupy.cuda", "MemoryPointer")
 
     def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
         require_gpu(place, what)
-        memory = array.data
-        elsewhere = array.nbytes and memory.device_id != place.device
-        if elsewhere and place.pointer_info(memory.ptr).kind is not MemoryKind.MANAGED:
-            require_device(memory.device_id, place, what)
+        start = _memory_pointer(array)
+        if start is array:  # it has no length, so it may reach to the end of its allocation
+            rest = max(start.mem.ptr + start.mem.size - start.ptr, 0)
+            view = raw_view(Pointer(start.ptr, rest, array))
+        else:
+            view = ArrayView(start.ptr, array.shape, array.dtype, array, strides=array.strides)
 
-        current = loaded("cupy.cuda", "get_current_stream")(place.device)
-        return ArrayView(
-            memory.ptr,
-            array.shape,
-            array.dtype,
-            array,
-            strides=array.strides,
-            producer=producer_of(current.ptr, current),
-        )
+        elsewhere = view.nbytes and start.device_id != place.device
+        if elsewhere and place.pointer_info(start.ptr).kind is not MemoryKind.MANAGED:
+            require_device(start.device_id, place, what)
+        view.producer = current_producer(place)
+        return view
 
     def behind(self, array: Any, hold: Any) -> object:
-        memory = array.data.mem
+        start = _memory_pointer(array)
+        memory = start.mem
         lender = getattr(memory, "_owner", None)  # what `cupy.asarray` was given
         if lender is not None:
             return lender
         if type(memory).__name__ in ("UnownedMemory", "DLPackMemory"):
-            return watch_wrapper(memory, array.data.ptr, memory.size)
+            return watch_wrapper(memory, memory.ptr, memory.size)
         return watch(memory)
 
     def device(self, array: Any) -> int:
-        return max(int(array.data.device_id), 0)
+        return max(int(_memory_pointer(array).device_id), 0)
+
+    def how_to_make_contiguous(self) -> str:
+        return "cupy.ascontiguousarray(x)"
+
+
+def current_producer(place: Place) -> Producer:
+    stream = loaded("cupy.cuda", "get_current_stream")(place.device)
+    return producer_of(stream.ptr, stream)
+
+
+def _memory_pointer(array: Any) -> Any:
+    return getattr(array, "data", array)

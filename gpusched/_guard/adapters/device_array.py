@@ -46,3 +46,9 @@ class DeviceArrayAdapter(Adapter):
 
     def behind(self, array: Any, hold: Any) -> object:
         return UNKNOWN if array._view is None else watch(array._view.owner)
+
+    def how_to_convert(self, dtype: str) -> str:
+        return f"await sched.to_device((await sched.to_host(x)){super().how_to_convert(dtype)})"
+
+    def how_to_make_contiguous(self) -> str:
+        return "await sched.to_device(x)"

@@ -22,7 +22,7 @@ from ..views import (
     require_device,
     require_gpu,
 )
-from .base import Adapter
+from .base import ProtocolAdapter
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 
@@ -80,7 +80,7 @@ _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class DlpackAdapter(Adapter):
+class DlpackAdapter(ProtocolAdapter):
     def accepts(self, obj: object) -> bool:
         return hasattr(obj, "__dlpack__")
 

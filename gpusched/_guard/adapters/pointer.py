@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ..._describe.access import Pointer
 from ..lifetimes import UNKNOWN
-from ..views import ArrayView, Place, locate
+from ..views import ArrayView, Place, locate, raw_view
 from .base import Adapter
-
-_BYTE = np.dtype(np.uint8)
 
 
 class PointerAdapter(Adapter):
@@ -19,7 +15,7 @@ class PointerAdapter(Adapter):
         return isinstance(obj, Pointer)
 
     def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
-        view = ArrayView(array.address, (array.nbytes,), _BYTE, array)
+        view = raw_view(array)
         return locate(view, place, what) if array.address else view
 
     def behind(self, array: Any, hold: Any) -> object:

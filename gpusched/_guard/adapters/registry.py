@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..views import ArrayView, Borrowed, Place, source_of
-from .base import Adapter
+from .base import Adapter, ProtocolAdapter
 from .buffers import BufferAdapter
+from .cuda_core import CudaCoreAdapter
 from .cupy import CupyAdapter
 from .device_array import DeviceArrayAdapter
 from .dlpack import DlpackAdapter
@@ -12,19 +13,9 @@ from .interface import interface_view
 from .jax import JaxAdapter
 from .numpy import NumpyAdapter
 from .pointer import PointerAdapter
+from .tensor_map import TensorMapAdapter
+from .textures import TextureAdapter
 from .torch import TorchAdapter
-
-_BY_TYPE: tuple[Adapter, ...] = (
-    DeviceArrayAdapter(),
-    NumpyAdapter(),
-    PointerAdapter(),
-    CupyAdapter(),
-    TorchAdapter(),
-    JaxAdapter(),
-    BufferAdapter(),
-)
-_DLPACK = DlpackAdapter()
-_GENERAL = Adapter()
 
 
 def adapter_for(obj: object) -> Adapter | None:
@@ -46,4 +37,35 @@ def read_array(obj: object, place: Place, what: str, stream: int | None) -> Arra
 
 def adapter_of(view: ArrayView) -> Adapter:
     """The adapter that has the words for advice about `view`."""
-    return adapter_for(source_of(view)) or (_DLPACK if type(view.owner) is Borrowed else _GENERAL)
+    if hasattr(view.owner, "released"):  # the owner of a DeviceArray's memory
+        return _OWN
+    if (adapter := adapter_for(source_of(view))) is not None:
+        return adapter
+    if type(view.owner) is Borrowed:
+        return _DLPACK if view.host is None else _HOST_DLPACK
+    return _INTERFACE
+
+
+def is_handle(obj: object) -> bool:
+    """Whether `obj` is passed by value, and yet leads to memory."""
+    if isinstance(obj, ArrayView):
+        return obj.handle is not None
+    return any(adapter.accepts(obj) for adapter in _HANDLES)
+
+
+_OWN = DeviceArrayAdapter()
+_HANDLES = (TensorMapAdapter(read_array), TextureAdapter(read_array))
+_BY_TYPE: tuple[Adapter, ...] = (
+    _OWN,
+    NumpyAdapter(),
+    PointerAdapter(),
+    CupyAdapter(),
+    TorchAdapter(),
+    JaxAdapter(),
+    BufferAdapter(),
+    CudaCoreAdapter(),
+    *_HANDLES,
+)
+_DLPACK = DlpackAdapter("cupy", "cupy.from_dlpack(x)")
+_HOST_DLPACK = DlpackAdapter("np", "np.from_dlpack(x)")
+_INTERFACE = ProtocolAdapter("cupy", "cupy.asarray(x)")

@@ -116,6 +116,9 @@ class TorchAdapter(Adapter):
     def how_to_convert(self, dtype: str) -> str:
         return f".to(torch.{dtype})"
 
+    def how_to_reinterpret(self, dtype: str) -> str:
+        return f".view(torch.{dtype})"
+
     def how_to_make_contiguous(self) -> str:
         return ".contiguous()"
 

@@ -15,6 +15,7 @@ EXPORT int cuGetProcAddress_v2(const char* symbol, void** function, int, u64, in
       ENTRY(cuDeviceGet), ENTRY(cuDeviceGetName), ENTRY(cuDeviceTotalMem),
       ENTRY(cuDeviceGetAttribute), ENTRY(cuDevicePrimaryCtxRetain), ENTRY(cuCtxGetCurrent),
       ENTRY(cuCtxSetCurrent), ENTRY(cuCtxPushCurrent), ENTRY(cuCtxPopCurrent),
+      ENTRY(cuCtxGetDevice), ENTRY(cuStreamGetCtx),
       ENTRY(cuCtxGetStreamPriorityRange), ENTRY(cuThreadExchangeStreamCaptureMode),
       ENTRY(cuMemAlloc), ENTRY(cuMemAllocAsync), ENTRY(cuMemHostAlloc), ENTRY(cuMemFree),
       ENTRY(cuMemFreeAsync), ENTRY(cuMemFreeHost), ENTRY(cuPointerGetAttributes),

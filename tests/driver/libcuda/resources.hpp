@@ -95,6 +95,19 @@ inline int cuCtxGetCurrent(Handle* context) {
   return kSuccess;
 }
 
+inline int cuCtxGetDevice(int* device) {
+  ENTER(kContext);
+  *device = int(current_context() - kFirstContext);
+  return kSuccess;
+}
+
+inline int cuStreamGetCtx(Handle handle, Handle* context) {
+  ENTER(kInit);
+  FIND(stream, streams, handle);
+  *context = stream.context;
+  return kSuccess;
+}
+
 inline int cuCtxSetCurrent(Handle context) {
   ENTER(kInit);
   if (!context_depth) context_depth = 1;

@@ -34,12 +34,14 @@ class Forwarding(Backend):
     allocate = forward("allocate")
     free = forward("free")
     pointer_info = forward("pointer_info")
+    encode_tensor_map = forward("encode_tensor_map")
 
     create_stream = forward("create_stream")
     destroy_stream = forward("destroy_stream")
     create_event = forward("create_event")
     destroy_event = forward("destroy_event")
     is_capturing = forward("is_capturing")
+    is_foreign = forward("is_foreign")
 
     launch = forward("launch")
     copy = forward("copy")

@@ -1,0 +1,42 @@
+"""A wrapper's memory is followed to its owner, whichever libraries the two come from."""
+
+import weakref
+
+import pytest
+
+from gpusched._guard.arrays import inspect, lifetime_of
+from gpusched._guard.views import anywhere
+
+pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
+
+cupy, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
+
+WRAPPERS = {
+    "asarray": lambda x: cupy.asarray(x)[1:],
+    "as_tensor": lambda x: torch.as_tensor(x, device="cuda")[1:],
+    "cupy dlpack": lambda x: cupy.from_dlpack(x)[1:],
+    "torch dlpack": lambda x: torch.from_dlpack(x)[1:],
+    "memory pointer": lambda x: cupy.asarray(x).data,
+    "rebuilt": lambda x: cupy.ndarray(4, "f4", cupy.asarray(x).data),
+}
+HIDING = {
+    "cupy": ("as_tensor", "cupy dlpack", "torch dlpack"),
+    "torch": ("cupy dlpack", "torch dlpack"),
+    "own": ("as_tensor", "cupy dlpack", "torch dlpack"),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("library", HIDING)
+async def test_a_lifetime_outlasts_the_wrapper_and_ends_with_the_memory(sched, library, wrapper):
+    if library == "own":
+        memory = await sched.zeros(8, "float32")
+    else:
+        memory = cupy.zeros(8, "f4") if library == "cupy" else torch.zeros(8, device="cuda")
+    watch = lifetime_of(inspect(WRAPPERS[wrapper](memory), anywhere(0), "x").owner)
+    assert watch() is not None
+    source = weakref.ref(memory)
+    del memory
+    assert (watch() is not None) == (wrapper in HIDING[library])
+    del watch
+    assert source() is None
