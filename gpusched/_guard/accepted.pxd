@@ -8,4 +8,4 @@ cdef class AcceptedDtypes:
     cdef object _dtype
     cdef Py_ssize_t _group
 
-    cdef bint tune_to(self, array)
+    cdef bint tune_to(self, dtype, array)

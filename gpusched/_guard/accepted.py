@@ -23,9 +23,8 @@ class AcceptedDtypes:
             self._known[dtype] = group, itemsize, getattr(dtype, "is_complex", False)
             self._dtype = None
 
-    def tune_to(self, array: Any) -> bool:
+    def tune_to(self, dtype: object, array: Any) -> bool:
         """Set `itemsize` and `is_complex` for `array`. False if none like it has been accepted."""
-        dtype = array.dtype
         if dtype is not self._dtype:
             self._group, self.itemsize, self.is_complex = self._known.get(dtype, (0, 0, False))
             self._dtype = dtype

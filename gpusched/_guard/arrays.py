@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from .._describe.errors import ArgumentError, GpuSchedError, ValidationCode
 from .._describe.spans import Span, new_span
 from .adapters.dlpack import export_capsule
 from .adapters.registry import adapter_for, adapter_of, read_array
+from .adapters.torch import announce_write
 from .bound import holding_span
 from .dtypes import BFLOAT16, canonical, dtype_name
 from .owners import allocation_of, lifetime_of
-from .streams import named_stream
+from .streams import check_producer, named_stream
 from .views import (
     ArrayView,
     NeedsExport,
@@ -24,7 +25,6 @@ from .views import (
     SchedulerArray,
     anywhere,
     as_ndarray,
-    check_producer,
     device_view,
 )
 
@@ -114,29 +114,16 @@ def touched(
     objs: Sequence[object], place: Place, what: str
 ) -> tuple[list[Span], tuple[Producer, ...]]:
     """The spans and producers of `touches=`: device memory that no argument points to."""
-    if not isinstance(objs, (tuple, list)):
-        raise ArgumentError(
-            f"{what} must be a list of arrays, not {type(objs).__name__}. Write touches=[x].",
-            code=ValidationCode.ARGUMENT_TYPE,
-        )
-
     usage = Usage()
-    for index, obj in enumerate(objs):
-        item = f"{what}[{index}]"
-        view = inspect(obj, place, item, or_handle=True)
-        if view.host is not None:
-            raise ArgumentError(
-                f"{item} is host memory, which a kernel can reach only as an argument. Pass it "
-                "as one, or move it with sched.to_device().",
-                code=ValidationCode.ARRAY_MEMORY,
-            )
-        if type(view.owner) is Pointer and not view.nbytes:
-            raise ArgumentError(
-                f"{item} has no size, so it would order nothing. Write pointer(address, nbytes).",
-                code=ValidationCode.ARRAY_EXTENT,
-            )
-        usage.add(view, access_to(obj, view, READWRITE, item))
+    usage.touch(objs, place, what)
     return usage.spans, usage.producers
+
+
+def announce_writes(spans: Iterable[Span]) -> None:
+    """Tell the frameworks what work is about to write. Binding does this for its arguments."""
+    for span in spans:
+        if span.access != READ:
+            announce_write(span.owner)
 
 
 def access_to(argument: object, view: ArrayView, access: int, what: str) -> int:
@@ -188,3 +175,31 @@ class Usage:
         producer = view.producer
         if producer is not None and all(known[0] != producer[0] for known in self.producers):
             self.producers += (producer,)
+
+    def touch(self, objs: Sequence[object], place: Place, what: str) -> list[ArrayView]:
+        """Add the arrays of `touches=`, and return their views."""
+        if not isinstance(objs, (tuple, list)):
+            raise ArgumentError(
+                f"{what} must be a list of arrays, not {type(objs).__name__}. Write touches=[x].",
+                code=ValidationCode.ARGUMENT_TYPE,
+            )
+
+        views = []
+        for index, obj in enumerate(objs):
+            item = f"{what}[{index}]"
+            view = inspect(obj, place, item, or_handle=True)
+            if view.host is not None:
+                raise ArgumentError(
+                    f"{item} is host memory, which a kernel can reach only as an argument. Pass "
+                    "it as one, or move it with sched.to_device().",
+                    code=ValidationCode.ARRAY_MEMORY,
+                )
+            if type(view.owner) is Pointer and not view.nbytes:
+                raise ArgumentError(
+                    f"{item} has no size, so it would order nothing. Write "
+                    "pointer(address, nbytes).",
+                    code=ValidationCode.ARRAY_EXTENT,
+                )
+            self.add(view, access_to(obj, view, READWRITE, item))
+            views.append(view)
+        return views

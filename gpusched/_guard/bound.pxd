@@ -1,3 +1,4 @@
+# options: no_gc=True,freelist=1
 cimport cython
 
 from .._describe.spans cimport Span, address_t, new_span

@@ -61,9 +61,14 @@ def torch_stream(device: int) -> int | None:
     is_initialized = loaded("torch.cuda", "is_initialized")
     if is_initialized is None or not is_initialized():
         return None
+    return torch_stream_reader()(device)
+
+
+def torch_stream_reader() -> Callable[[int], int]:
+    """A function from a device to this thread's own stream, which PyTorch never destroys."""
     # The public way builds a Stream object. Triton and torch.compile use the private one too.
     raw: Callable[[int], int] | None = loaded("torch._C", "_cuda_getCurrentRawStream")
-    return raw(device) if raw else int(loaded("torch.cuda", "current_stream")(device).cuda_stream)
+    return raw or (lambda device: int(loaded("torch.cuda", "current_stream")(device).cuda_stream))
 
 
 def cupy_stream(device: int) -> Any:

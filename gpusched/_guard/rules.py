@@ -6,10 +6,14 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from .._describe.access import READ
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.parameters import Parameter
 from .._describe.reconcile import argument_label, integer_positions
-from .arrays import Usage, access_to
+from .accepted import AcceptedDtypes
+from .adapters.registry import adapter_of
+from .adapters.torch import announce_write
+from .arrays import Usage, access_to, announce_writes
 from .bound import Bound, HostArgument
 from .scalars import encode
 from .slots import PointerSlot, ValueSlot, handle_view, takes_arrays
@@ -37,9 +41,10 @@ class Rules:
             layout += f"{parameter.offset - end}x{self.slots[-1].code}"
             end = parameter.offset + parameter.type.size
         self.layout = struct.Struct(layout)
+        self.touched_dtypes = AcceptedDtypes()
         self.has_extents = any(parameter.extent is not None for parameter in parameters)
 
-    def bind(self, args: tuple[Any, ...]) -> Bound:
+    def bind(self, args: tuple[Any, ...], touches: Sequence[object] = ()) -> Bound:
         self._check_count(args)
 
         arguments = bytearray(self.layout.size)
@@ -68,7 +73,13 @@ class Rules:
                 staged.append((slot, HostArgument(view, access, slot.offset, slot.alignment)))
 
         _check_staged_alignment(staged)
+        for view in usage.touch(touches, self._place, f"{self._kernel_name}: touches"):
+            self.touched_dtypes.add(adapter_of(view).dtype_key(view), view.dtype.itemsize, 1)
         hosts = tuple(host for _, host in staged)
+        announce_writes(usage.spans)
+        for host in hosts:
+            if host.access != READ:
+                announce_write(host.view.owner)
         return Bound(bytes(arguments), usage.spans, usage.producers, hosts)
 
     def _check_count(self, args: tuple[Any, ...]) -> None:

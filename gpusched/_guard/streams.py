@@ -1,4 +1,4 @@
-"""The streams that a caller can name."""
+"""The streams that a launch can follow, and the ways of naming one."""
 
 from __future__ import annotations
 
@@ -8,7 +8,32 @@ import numpy as np
 
 from .._describe.errors import ArgumentError, ValidationCode
 from .adapters.base import is_a
-from .views import Producer, producer_of
+from .caller import ACTING_FOR
+from .views import LEGACY_STREAM, Place, Producer, producer_of
+
+
+def check_producer(producer: Producer, place: Place, what: str) -> None:
+    """Refuse a stream that cannot be followed: another context's, or one that is being captured."""
+    handle = producer[0]
+    if handle != LEGACY_STREAM and place.is_capturing(handle):
+        raise ArgumentError(
+            f"{what} comes from the stream {handle:#x}, which is being captured into a CUDA "
+            "graph. Make this call outside the capture.",
+            code=ValidationCode.STREAM,
+            requested=handle,
+        )
+    caller = ACTING_FOR.get() if handle == LEGACY_STREAM else None
+    if place.is_foreign(handle) if caller is None else caller.is_foreign:
+        raise ArgumentError(
+            f"{what} comes from the default stream of this thread's current CUDA context, which is "
+            "not the device's primary one. Under a green context, work on a stream of its own. "
+            "Otherwise synchronize, and make this call outside that context."
+            if handle == LEGACY_STREAM
+            else f"{what} comes from the stream {handle:#x}, which belongs to another CUDA context "
+            "or device. Synchronize it, and name a stream of this device's primary context.",
+            code=ValidationCode.STREAM,
+            requested=handle,
+        )
 
 
 def named_stream(stream: Any) -> Producer:

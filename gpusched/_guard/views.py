@@ -72,6 +72,12 @@ class Handle(NamedTuple):
     access: int
 
 
+_VIEW_FIELDS = (
+    *("address", "start", "end", "nbytes", "shape", "strides", "dtype", "contiguous"),
+    *("writable", "owner", "producer", "host", "snapshot", "handle"),
+)
+
+
 class ArrayView:
     """Where an array's elements are, and what they are.
 
@@ -82,22 +88,7 @@ class ArrayView:
     is set if the kernel reaches the memory through a texture, a surface or a tensor map.
     """
 
-    __slots__ = (
-        "address",
-        "contiguous",
-        "dtype",
-        "end",
-        "handle",
-        "host",
-        "nbytes",
-        "owner",
-        "producer",
-        "shape",
-        "snapshot",
-        "start",
-        "strides",
-        "writable",
-    )
+    __slots__ = _VIEW_FIELDS
 
     def __init__(
         self,
@@ -132,6 +123,12 @@ class ArrayView:
             self.start = address + sum(reach for reach in reaches if reach < 0)
             self.end = address + sum(reach for reach in reaches if reach > 0) + dtype.itemsize
         self.contiguous = self.strides is None
+
+    def __copy__(self) -> ArrayView:
+        twin = ArrayView.__new__(ArrayView)
+        for name in _VIEW_FIELDS:
+            setattr(twin, name, getattr(self, name))
+        return twin
 
     def __repr__(self) -> str:
         side = "device" if self.host is None else "host"
@@ -221,29 +218,6 @@ class _Described:
 def producer_of(handle: int, owner: object) -> Producer:
     """The pump's thread has a default stream of its own, so the legacy one stands in for both."""
     return (handle, owner) if handle > PER_THREAD_STREAM else (LEGACY_STREAM, None)
-
-
-def check_producer(producer: Producer, place: Place, what: str) -> None:
-    """Refuse a stream that cannot be followed: another context's, or one that is being captured."""
-    handle = producer[0]
-    if handle != LEGACY_STREAM and place.is_capturing(handle):
-        raise ArgumentError(
-            f"{what} comes from the stream {handle:#x}, which is being captured into a CUDA "
-            "graph. Make this call outside the capture.",
-            code=ValidationCode.STREAM,
-            requested=handle,
-        )
-    if place.is_foreign(handle):
-        raise ArgumentError(
-            f"{what} comes from the default stream of this thread's current CUDA context, which is "
-            "not the device's primary one. Under a green context, work on a stream of its own. "
-            "Otherwise synchronize, and make this call outside that context."
-            if handle == LEGACY_STREAM
-            else f"{what} comes from the stream {handle:#x}, which belongs to another CUDA context "
-            "or device. Synchronize it, and name a stream of this device's primary context.",
-            code=ValidationCode.STREAM,
-            requested=handle,
-        )
 
 
 def require_gpu(place: Place, what: str) -> None:

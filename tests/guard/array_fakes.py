@@ -155,9 +155,6 @@ class CudaTensor:
     def untyped_storage(self):
         return self._storage
 
-    def storage_offset(self):
-        return self.offset
-
     def stride(self):
         return tuple(step // self._like.itemsize for step in self._like.strides)
 
@@ -177,7 +174,8 @@ class CudaParameter(CudaTensor):
 
 def install_frameworks(monkeypatch):
     """Put the fakes where the guard looks, and return their current streams to be set."""
-    current = SimpleNamespace(cupy=0, torch=0, reads=0)
+    written = []
+    current = SimpleNamespace(cupy=0, torch=0, reads=0, written=written)
 
     def cupy_stream(device):
         current.reads += 1
@@ -191,8 +189,13 @@ def install_frameworks(monkeypatch):
         "cupy": {"ndarray": CupyArray},
         "cupy.cuda": {"get_current_stream": cupy_stream},
         "torch": {"Tensor": CudaTensor, "strided": "strided"},
+        "torch.cuda": {"is_initialized": lambda: True},
         "torch.nn": {"Parameter": CudaParameter},
-        "torch._C": {"_cuda_getCurrentRawStream": torch_stream},
+        "torch._C": {
+            "_cuda_getCurrentRawStream": torch_stream,
+            "_increment_version": written.extend,
+        },
+        "torch.autograd.graph": {"increment_version": written.append},
     }.items():
         monkeypatch.setitem(sys.modules, name, SimpleNamespace(**members))
     return current

@@ -140,7 +140,9 @@ def test_each_framework_gives_its_current_stream_once(current, cupy, torch, expe
 
 
 def test_pytorchs_public_stream_serves_if_the_private_one_goes(current, monkeypatch):
-    public = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=0x70))
+    public = SimpleNamespace(
+        is_initialized=lambda: True, current_stream=lambda device: SimpleNamespace(cuda_stream=0x70)
+    )
     monkeypatch.setitem(sys.modules, "torch._C", SimpleNamespace())
     monkeypatch.setitem(sys.modules, "torch.cuda", public)
     assert handles(bind("float*", CudaTensor()).producers) == [0x70]

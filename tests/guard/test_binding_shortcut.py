@@ -1,5 +1,6 @@
 """The binder's short path must take the usual arguments, and nothing that the long one refuses."""
 
+import contextvars
 import math
 import random
 import struct
@@ -11,6 +12,7 @@ from gpusched import ArgumentError
 from gpusched._describe.access import accumulate, read, strided, unordered, write
 from gpusched._describe.parameters import Kind, Parameter
 from gpusched._guard.binding import Binder
+from gpusched._guard.caller import ACTING_FOR, Caller
 from gpusched._guard.rules import Rules
 from guard.array_fakes import (
     CAPTURING,
@@ -51,6 +53,38 @@ def test_usual_arguments_take_the_short_path(current, monkeypatch, make, stream_
     assert current.reads == stream_reads
 
 
+def test_touches_and_exported_arrays_take_the_short_path(current, monkeypatch):
+    target, exported = binder("float* pool"), OwnArray()
+    exported._view.producer = (1, None)
+    args, touches = (unordered(exported),), [read(CupyArray()), OwnArray(dtype="i8"), CudaTensor()]
+    expected = summary(target.bind(args, touches))
+    assert (len(expected[1]), expected[2]) == (4, [1])
+
+    monkeypatch.delattr(Rules, "bind")
+    assert summary(target.bind(args, touches)) == expected
+
+
+@pytest.mark.parametrize(("make", "stream"), [(CupyArray, 0x60), (CudaTensor, 0x70)])
+def test_both_paths_take_the_streams_of_the_thread_that_they_act_for(current, make, stream):
+    target = binder("float*")
+    current.cupy, current.torch = 0x60, 0x70
+    caller = Caller(0, is_foreign=False, for_call=False)
+    current.cupy = current.torch = 0x50
+    context = contextvars.Context()
+    context.run(ACTING_FOR.set, caller)
+    for _ in range(2):
+        assert context.run(target.bind, (make(),)).producers[0][0] == stream
+
+
+def test_both_paths_announce_the_tensors_that_an_accepted_launch_writes(current):
+    target, (x, y, z) = binder("const float*, float y[8]"), (CudaTensor() for _ in range(3))
+    for _ in range(2):
+        target.bind((x, y), [z, read(x)])
+        with pytest.raises(ArgumentError):
+            target.bind((x, CudaTensor(np.empty(7, "f4"))))
+    assert current.written == [y, z, y, z]
+
+
 def outcome(call, *args):
     try:
         return summary(call(*args))
@@ -71,6 +105,7 @@ def random_array(rng, place):
     if make is OwnArray:
         array = OwnArray(shape, like.dtype, address, rarely(place, CPU, GPU))
         array._view.owner.released = rarely(False, True)
+        array._view.producer = rarely(None, (1, None), (0x60, None))
         array._view = rarely(array._view, None)
     elif make is CupyArray:
         array = CupyArray(like, address, rarely(0, 1))
@@ -158,5 +193,6 @@ def test_both_paths_give_the_same_answer(current, monkeypatch, parameters):
         number = rng.choice([1, rng.choice(NUMBERS)])
         args = (random_array(rng, place), random_array(rng, place), number)
         target = targets[place]
-        assert outcome(target.bind, args) == outcome(long_way, target.rules, args)
+        touches = [random_array(rng, place)] if rng.random() < 0.2 else ()
+        assert outcome(target.bind, args, touches) == outcome(long_way, target.rules, args, touches)
     assert len(detours) < rounds * 0.97, "the short path was hardly tried"

@@ -74,6 +74,18 @@ def test_a_tensor_that_needs_gradients_is_read_but_not_written(torch):
     assert bind("float*", weights.detach()).staged[0].view.address == weights.data_ptr()
 
 
+def test_autograd_refuses_a_saved_tensor_that_a_kernel_may_have_written(torch):
+    weights, x = torch.ones(2, requires_grad=True), torch.ones(4)
+    loss = (weights * x[:2]).sum()
+    bind("const float*, float*", x, read(x))
+    loss.backward(retain_graph=True)
+    bind("float*", x[2:])
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    with torch.inference_mode():
+        assert bind("float*", torch.ones(2)).staged
+
+
 def with_freed_storage(torch):
     tensor = torch.ones(8)[2:]
     tensor.untyped_storage().resize_(0)

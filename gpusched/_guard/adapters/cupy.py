@@ -8,6 +8,7 @@ from ..._describe.access import Pointer
 from ..._describe.info import MemoryKind
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
+from ..caller import cupy_stream
 from ..lifetimes import watch, watch_wrapper
 from ..views import ArrayView, Place, Producer, producer_of, raw_view, require_device, require_gpu
 from .base import Adapter, is_a, loaded
@@ -24,7 +25,8 @@ class CupyReader:
     def span(self, array: Any, dtypes: AcceptedDtypes, access: int) -> Span | None:
         """None leaves the array to the full reader."""
         memory = array.data
-        if not (dtypes.tune_to(array) and array._c_contiguous and memory.device_id == self._device):
+        is_usual = dtypes.tune_to(array.dtype, array) and array._c_contiguous
+        if not is_usual or memory.device_id != self._device:
             return None
         start, size = memory.ptr, array.size  # which takes a third as long as `nbytes`
         return new_span(start, start + size * dtypes.itemsize, access, array)
@@ -70,7 +72,7 @@ class CupyAdapter(Adapter):
 
 
 def current_producer(place: Place) -> Producer:
-    stream = loaded("cupy.cuda", "get_current_stream")(place.device)
+    stream = cupy_stream(place.device)
     return producer_of(stream.ptr, stream)
 
 

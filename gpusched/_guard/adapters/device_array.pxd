@@ -1,4 +1,13 @@
+cimport cython
+
 from ..._describe.spans cimport Span, new_span
 from ..accepted cimport AcceptedDtypes
+from ..views cimport ArrayView, SchedulerArray
 
-cpdef Span own_span(array, AcceptedDtypes dtypes, int access, place)
+@cython.final
+cdef class DeviceArrayReader:
+    cdef object _place
+    cdef bint saw_exported
+
+    @cython.locals(view=ArrayView)
+    cdef Span span(self, SchedulerArray array, AcceptedDtypes dtypes, int access)

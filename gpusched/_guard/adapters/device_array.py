@@ -8,18 +8,29 @@ from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..lifetimes import UNKNOWN, watch
-from ..views import ArrayView, Place, SchedulerArray
+from ..views import LEGACY_STREAM, ArrayView, Place, SchedulerArray
 from .base import Adapter
 
 
-def own_span(array: Any, dtypes: AcceptedDtypes, access: int, place: Place) -> Span | None:
-    """The quick reader. None leaves the array to the full one."""
-    view = array._view
-    if view is None or array._place is not place or view.owner.released:
-        return None
-    if not (view.contiguous and view.writable and view.producer is None and dtypes.tune_to(view)):
-        return None
-    return new_span(view.start, view.end, access, view.owner)
+class DeviceArrayReader:
+    """The quick reader, for one scheduler."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self.saw_exported = False  # such an array follows the default stream
+
+    def span(self, array: SchedulerArray, dtypes: AcceptedDtypes, access: int) -> Span | None:
+        """None leaves the array to the full reader."""
+        view = array._view
+        if view is None or array._place is not self._place or view.owner.released:
+            return None
+        if not (view.contiguous and view.writable and dtypes.tune_to(view.dtype, view)):
+            return None
+        if view.producer is not None:
+            if view.producer[0] != LEGACY_STREAM:
+                return None
+            self.saw_exported = True
+        return new_span(view.start, view.end, access, view.owner)
 
 
 class DeviceArrayAdapter(Adapter):

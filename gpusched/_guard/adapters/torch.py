@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from operator import methodcaller
 from typing import Any
@@ -13,10 +13,12 @@ from ..._describe.access import READ
 from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
+from ..caller import torch_stream, torch_stream_reader
 from ..dtypes import stand_in
 from ..lifetimes import watch, watch_wrapper
 from ..views import (
     ArrayView,
+    Borrowed,
     Place,
     borrow,
     on_host,
@@ -39,19 +41,19 @@ class TorchReader:
         self.tensor_type = tensor = loaded("torch", "Tensor")
         self.parameter_type = loaded("torch.nn", "Parameter")
         self._device = device
-        self._current_stream = stream_reader()
+        self._current_stream = torch_stream_reader()
+        self._increment_version = loaded("torch._C", "_increment_version")
         # Found once here, rather than on every tensor.
         self._data_ptr = tensor.data_ptr
         self._get_device = tensor.get_device
         self._is_contiguous = tensor.is_contiguous
         self._is_neg = tensor.is_neg
-        self._storage_offset = tensor.storage_offset
         self._untyped_storage = tensor.untyped_storage
 
     def span(self, tensor: Any, dtypes: AcceptedDtypes, access: int) -> Span | None:
         """None leaves the tensor to the full reader."""
         if (
-            not dtypes.tune_to(tensor)
+            not dtypes.tune_to(tensor.dtype, tensor)
             or self._get_device(tensor) != self._device  # which is -1 on the host
             or not self._is_contiguous(tensor)
             or (access != READ and tensor.requires_grad)
@@ -61,14 +63,26 @@ class TorchReader:
         ):
             return None
         start, nbytes = self._data_ptr(tensor), tensor.nbytes
-        storage, skipped = self._untyped_storage(tensor), self._storage_offset(tensor)
-        skipped, room = skipped * dtypes.itemsize, storage.nbytes()
-        if start <= skipped or skipped + nbytes > room:  # its storage is missing, or has shrunk
+        storage = self._untyped_storage(tensor)
+        base, room = storage.data_ptr(), storage.nbytes()
+        if not base or start + nbytes > base + room:  # its storage is missing, or has shrunk
             return None
         return new_span(start, start + nbytes, access, borrow(tensor, storage))
 
     def current_stream(self) -> int:
         return self._current_stream(self._device)
+
+    def announce_writes(self, spans: list[Span]) -> None:
+        for span in spans:
+            if span.access != READ and type(span.owner) is Borrowed:
+                self._increment_version((span.owner.array,))
+
+
+def announce_write(owner: object) -> None:
+    """Tell autograd of a write to a span's owner, so that it refuses to use a value it saved."""
+    if type(owner) is Borrowed and is_a(owner.array, "torch", "Tensor"):
+        with suppress(RuntimeError):  # before 2.5, for an inference tensor, which is never saved
+            loaded("torch.autograd.graph", "increment_version")(owner.array)
 
 
 class TorchAdapter(Adapter):
@@ -84,7 +98,7 @@ class TorchAdapter(Adapter):
             dtype,
             borrow(array, storage),
             strides=tuple(step * dtype.itemsize for step in array.stride()),
-            # Autograd would not know of the write, and would go on to compute wrong gradients.
+            # Autograd could not differentiate the write.
             writable=not array.requires_grad,
         )
         if view.nbytes and (not view.address or view.end > storage.data_ptr() + storage.nbytes()):
@@ -98,7 +112,7 @@ class TorchAdapter(Adapter):
 
         require_gpu(place, what)
         require_device(array.get_device(), place, what)
-        view.producer = producer_of(stream_reader()(place.device), None)
+        view.producer = producer_of(torch_stream(place.device) or 0, None)
         return view
 
     def behind(self, array: Any, hold: Any) -> object:
@@ -123,7 +137,7 @@ class TorchAdapter(Adapter):
         return ".contiguous()"
 
     def why_read_only(self, view: ArrayView) -> tuple[str, str]:
-        return "a tensor that requires gradients", "x.detach() to write behind autograd's back"
+        return "a tensor that requires gradients", "x.detach() if it may be overwritten"
 
 
 def _require_plain_elements(tensor: Any, what: str) -> None:
@@ -150,10 +164,3 @@ def _require_plain_elements(tensor: Any, what: str) -> None:
 def torch_dtype(dtype: Any) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     return np.dtype(name) if name in _SHARED_WITH_NUMPY else stand_in(name, dtype.itemsize)
-
-
-def stream_reader() -> Callable[[int], int]:
-    """A function from a device to PyTorch's current stream, which PyTorch never destroys."""
-    # The public way builds a Stream object. Triton and torch.compile use the private one too.
-    raw: Callable[[int], int] | None = loaded("torch._C", "_cuda_getCurrentRawStream")
-    return raw or (lambda device: int(loaded("torch.cuda", "current_stream")(device).cuda_stream))
