@@ -54,6 +54,10 @@ class Backend(ABC):
     exact_allocations = False
     """Set by a backend that checks bounds: each array then has its own, unpooled allocation."""
 
+    runs_in_real_time = False
+    """Set by a backend whose work ends by itself, as a device's does. The scheduler then measures
+    it and shares the device by time. Otherwise it counts launches."""
+
     fault_domain: Hashable = None
     """Set by `open` if a fault outlives the backend. Equal domains break together, for good."""
 
@@ -138,6 +142,22 @@ class Backend(ABC):
 
         `priority` is CUDA's: 0 or, for more urgent work, below. Clamp it to the device's range.
         """
+
+    def partition(self, multiprocessors: Sequence[int]) -> Sequence[int]:
+        """Split the device into a part of at least each size, and a last one with the rest.
+
+        Return their sizes, or raise `ValidationError` if none would be left. Called at most once.
+        """
+        raise UnsupportedFeature(
+            f"The {self.name} backend cannot give a tenant multiprocessors of its own. Give it a "
+            "weight instead."
+        )
+
+    def create_partition_stream(
+        self, partition: int, priority: int = 0, sync_policy: str | None = None
+    ) -> int:
+        """As `create_stream`, for kernels that keep to the part with this index."""
+        raise NotImplementedError
 
     @abstractmethod
     def destroy_stream(self, stream: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any, Final, Protocol
+from typing import Any, Final, Protocol, runtime_checkable
 
 from .._describe.errors import GpuSchedError
 
@@ -74,3 +74,37 @@ class Pump(Protocol):
 
     def close(self) -> None:
         """Stop the thread and free the pump's own resources. Unissued jobs are dropped."""
+
+
+@runtime_checkable
+class MeasuringPump(Pump, Protocol):
+    """What a pump adds if the device is to be shared by time. Without it, launches are counted."""
+
+    def submit_timed(
+        self,
+        stream: int,
+        commands: Sequence[Command],
+        waits: Sequence[int],
+        producers: Sequence[tuple[int, object]],
+        forecast: float,
+        spares_events: bool,
+        /,
+    ) -> int:
+        """As `submit`, for a job that `times` is to report. It should take `forecast` seconds.
+
+        With `spares_events` it gets no timing events even if timing is on, since they would take
+        a hardware queue. Its `device_time` then comes from looking often.
+        """
+
+    def times(self) -> list[tuple[float, float, int]]:
+        """The end, start and ticket of the last `poll`'s timed jobs, on `time.perf_counter`.
+
+        A job starts when its stream and its waits allow, even if the device has no room for it.
+        Any other job that was seen running a millisecond past its time is reported too.
+        """
+
+    def follow(self, producers: Sequence[tuple[int, object]]) -> int:
+        """A job that finishes with what the frameworks' streams hold now, and blocks no stream."""
+
+    def spin(self) -> None:
+        """From now on, neither the pump nor the event loop sleeps while a job is unfinished."""

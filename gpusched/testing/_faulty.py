@@ -28,6 +28,7 @@ class FaultyBackend(Injection, Backend):
         self.name = backend.name
         self.capabilities = backend.capabilities
         self.exact_allocations = backend.exact_allocations
+        self.runs_in_real_time = backend.runs_in_real_time
 
     @property
     def fault_domain(self) -> Hashable:  # type: ignore[override]
@@ -82,6 +83,15 @@ class FaultyBackend(Injection, Backend):
 
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
         return self._before("create_stream").create_stream(priority, sync_policy)
+
+    def partition(self, multiprocessors: Sequence[int]) -> Sequence[int]:
+        return self._before("partition").partition(multiprocessors)
+
+    def create_partition_stream(
+        self, partition: int, priority: int = 0, sync_policy: str | None = None
+    ) -> int:
+        inner = self._before("create_partition_stream")
+        return inner.create_partition_stream(partition, priority, sync_policy)
 
     def destroy_stream(self, stream: int) -> None:
         self._before("destroy_stream").destroy_stream(stream)

@@ -45,6 +45,7 @@ class CpuBackend(Backend):
     name = "cpu"
     capabilities = _CAPABILITIES
     exact_allocations = True
+    runs_in_real_time = True
 
     def __init__(self, devices: int | Sequence[DeviceInfo] | None = None) -> None:
         self._devices = [present(model, index) for index, model in enumerate(_models(devices))]

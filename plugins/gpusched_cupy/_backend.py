@@ -19,6 +19,7 @@ from cupy.cuda import runtime
 
 from gpusched import DeviceInfo, PointerInfo, UnsupportedFeature
 from gpusched.backend import Backend, Image, LaunchSpec
+from gpusched_partitions import Partitions
 
 from . import _CAPABILITIES, _kernels, _memory, _queries
 from ._errors import CUDA_ERRORS, NOT_READY, ask, translate, translating
@@ -34,6 +35,7 @@ def _primary_context(device: int) -> Any:
 class CupyBackend(Backend):
     name = "cupy"
     capabilities = _CAPABILITIES
+    runs_in_real_time = True
 
     @translating()
     def devices(self) -> Sequence[DeviceInfo]:
@@ -127,6 +129,17 @@ class CupyBackend(Backend):
                 'CuPy cannot set a stream\'s sync_policy. Use Scheduler(backend="driver").'
             )
         return int(runtime.streamCreateWithPriority(runtime.streamNonBlocking, priority))
+
+    @translating()
+    def partition(self, multiprocessors: Sequence[int]) -> Sequence[int]:
+        self._partitions = Partitions(self._device, multiprocessors, ask)
+        return self._partitions.sizes
+
+    @translating()
+    def create_partition_stream(
+        self, partition: int, priority: int = 0, sync_policy: str | None = None
+    ) -> int:
+        return self._partitions.create_stream(partition, priority)
 
     @translating()
     def destroy_stream(self, stream: int) -> None:

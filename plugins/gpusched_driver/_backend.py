@@ -15,6 +15,7 @@ from cuda.bindings import driver
 
 from gpusched import BackendUnavailable, DeviceInfo, PointerInfo, ValidationError
 from gpusched.backend import Backend, Capability, Image, LaunchSpec, Pump
+from gpusched_partitions import Partitions
 
 from . import _devices, _modules
 from ._calls import CAPTURE_CODES, NOT_READY, check, translate
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
 class DriverBackend(Backend):
     name = "driver"
     capabilities = frozenset(Capability)
+    runs_in_real_time = True
 
     def __init__(self, pump: str | None, folding: bool) -> None:
         if pump not in (None, "native", "threaded"):
@@ -133,13 +135,18 @@ class DriverBackend(Backend):
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
         # The driver clamps a priority to the device's range.
         stream = int(check(driver.cuStreamCreateWithPriority(NON_BLOCKING, priority)))
-        if sync_policy is not None:
-            name = {"blocking": "BLOCKING_SYNC"}.get(sync_policy, sync_policy.upper())
-            value = driver.CUstreamAttrValue()
-            value.syncPolicy = getattr(driver.CUsynchronizationPolicy, f"CU_SYNC_POLICY_{name}")
-            attribute = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY
-            check(driver.cuStreamSetAttribute(stream, attribute, value))
-        return stream
+        return _with_policy(stream, sync_policy)
+
+    def partition(self, multiprocessors: Sequence[int]) -> Sequence[int]:
+        self._partitions = Partitions(
+            self._device, multiprocessors, lambda function, *arguments: check(function(*arguments))
+        )
+        return self._partitions.sizes
+
+    def create_partition_stream(
+        self, partition: int, priority: int = 0, sync_policy: str | None = None
+    ) -> int:
+        return _with_policy(self._partitions.create_stream(partition, priority), sync_policy)
 
     def destroy_stream(self, stream: int) -> None:
         check(driver.cuStreamDestroy(stream))
@@ -200,6 +207,16 @@ class DriverBackend(Backend):
 def _memory_stream(device: int) -> Any:
     """A stream for allocations alone. It outlives every scheduler, as exported memory may."""
     return check(driver.cuStreamCreate(NON_BLOCKING))
+
+
+def _with_policy(stream: int, sync_policy: str | None) -> int:
+    if sync_policy is not None:
+        name = {"blocking": "BLOCKING_SYNC"}.get(sync_policy, sync_policy.upper())
+        value = driver.CUstreamAttrValue()
+        value.syncPolicy = getattr(driver.CUsynchronizationPolicy, f"CU_SYNC_POLICY_{name}")
+        attribute = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY
+        check(driver.cuStreamSetAttribute(stream, attribute, value))
+    return stream
 
 
 def _address_of(data: bytes) -> int:

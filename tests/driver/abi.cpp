@@ -40,3 +40,4 @@ constexpr bool agree(Result (*)(Ours...), CUresult (*)(Theirs...)) {
 
 #define CHECK(name, ...) static_assert(agree((Result(*)(__VA_ARGS__)) nullptr, ::name), #name);
 GPUSCHED_ENTRY_POINTS(CHECK)
+CHECK(cuStreamGetCtx, Handle, Handle*)

@@ -68,6 +68,7 @@ struct Cuda {
 #define GPUSCHED_DECLARE(name, ...) Result (*name)(__VA_ARGS__) = nullptr;
   GPUSCHED_ENTRY_POINTS(GPUSCHED_DECLARE)
 #undef GPUSCHED_DECLARE
+  Result (*cuStreamGetCtx)(Handle, Handle*) = nullptr;  // only partitions need it
 
   // `find` maps a name to its address, or to null. Returns whether it knew them all.
   template <class Find>
@@ -76,6 +77,7 @@ struct Cuda {
   if (!(name = reinterpret_cast<decltype(name)>(find(#name)))) return false;
     GPUSCHED_ENTRY_POINTS(GPUSCHED_LOAD)
 #undef GPUSCHED_LOAD
+    cuStreamGetCtx = reinterpret_cast<decltype(cuStreamGetCtx)>(find("cuStreamGetCtx"));
     return true;
   }
 };

@@ -10,8 +10,6 @@ constexpr Duration kShortLaunch = 25us;  // folded launches finish together, so 
 constexpr Ticket kTaken = 0;             // marks a job in the backlog that a fold has issued
 constexpr Duration kOverrun = 1ms;       // an untimed job that is this late gets a time all the same
 
-double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
-
 bool is_foldable(const Job& job) {
   if (job.kind != kRun || !job.waits.empty() || job.commands.size() != 1) return false;
   if (job.forecast != kUntimed || !job.commands[0].fits_a_graph()) return false;
@@ -24,9 +22,9 @@ bool is_foldable(const Job& job) {
 Device::Device(const Options& options)
     : options_(options),
       cuda_(options.cuda),
-      graphs_(cuda_),
+      graphs_(cuda_, options.context),
       plain_events_(cuda_, kEventDisableTiming),
-      clock_(cuda_) {
+      timing_events_(cuda_, 0) {
   // In any other mode, a query from this thread would destroy another thread's graph capture.
   int mode = kCaptureModeRelaxed;
   fail(0, cuda_.cuCtxSetCurrent(options.context), true);
@@ -37,7 +35,8 @@ Device::~Device() {
   forget_producers();
   for (auto& lane : lanes_)
     for (auto& flight : lane.flights)
-      for (Handle event : {flight.event, flight.start_event}) plain_events_.give_back(event);
+      for (Handle event : {flight.event, flight.start_event, flight.gate})
+        plain_events_.give_back(event);
   for (auto& watch : watches_)
     if (watch.owns_events)
       for (Handle event : watch.events) plain_events_.give_back(event);
@@ -80,26 +79,28 @@ void Device::run(Job& job) {
   // Even a refused job must keep its place in the order, so these waits may not fail.
   fail(job.ticket, wait_for_jobs(job.target, job), true);
   if (!failure) fail(job.ticket, wait_for_producers(job));
-  if (!failure && (options_.timing || job.forecast != kUntimed))
-    fail(job.ticket, start_timing(job, flight));
+  if (!failure) fail(job.ticket, start_timing(job, flight));
   if (!failure) fail(job.ticket, execute(job));
   // A lone command cannot run while the driver stalls over it, as it may on a kernel's first use.
-  if (flight.is_timed && job.commands.size() == 1) flight.issued_at = Clock::now() - kInstant;
+  if (job.forecast != kUntimed && job.commands.size() == 1) flight.start.after = Clock::now();
   if (!failure)
     for (auto& command : job.commands)
       if (command.plan) flight.plans.push_back(std::move(command.plan));
-  take_off(job.target, std::move(flight), job.forecast);
+  take_off(job.target, std::move(flight));
 }
 
 Result Device::start_timing(const Job& job, Flight& flight) {
-  const auto& ahead = lane_of(job.target).flights;
-  bool may_wait = !job.waits.empty();
-  for (Handle producer : job.producers) may_wait |= producers_.at(producer) != nullptr;
-  if (may_wait || ahead.empty() || !ahead.back().is_timed)
-    if (Result code = clock_.events.record(job.target, flight.start_event)) return code;
-  flight.is_timed = true;
-  flight.issued_at = Clock::now();
-  return kSuccess;
+  if (job.forecast != kUntimed) {
+    flight.forecast = job.forecast;
+    flight.start.after = Clock::now();
+    flight.needs_close_looks = options_.timing && job.spares_events;
+    bool may_wait = !job.waits.empty();
+    for (Handle producer : job.producers) may_wait |= producers_.at(producer) != nullptr;
+    if (may_wait)
+      if (Result code = plain_events_.record(job.target, flight.gate)) return code;
+  }
+  if (!options_.timing || job.spares_events) return kSuccess;
+  return timing_events_.record(job.target, flight.start_event);
 }
 
 // Issue the first job and the short ones waiting behind it on its stream as one graph. They may
@@ -221,9 +222,9 @@ Lane& Device::lane_of(Handle stream) {
   return lanes_.back();
 }
 
-void Device::take_off(Handle stream, Flight flight, Duration forecast) {
+void Device::take_off(Handle stream, Flight flight) {
   // With no event, nobody could ever know that the job's memory is free again.
-  EventPool& pool = flight.is_timed ? clock_.events : plain_events_;
+  EventPool& pool = flight.start_event ? timing_events_ : plain_events_;
   fail(flight.tickets[0], pool.record(stream, flight.event), true);
   for (Ticket ticket : flight.tickets) events_.emplace(ticket, flight.event);
 
@@ -231,8 +232,8 @@ void Device::take_off(Handle stream, Flight flight, Duration forecast) {
   flight.is_steady = flight.plans.size() == 1 && flight.plans[0]->is_steady();
   for (auto& plan : flight.plans)
     flight.expected += std::max(plan->expected.load(std::memory_order_relaxed), Duration{0});
-  if (prefers_forecast(forecast, flight.expected)) {
-    flight.expected = forecast;
+  if (prefers_forecast(flight.forecast, flight.expected)) {
+    flight.expected = flight.forecast;
     flight.is_steady = false;
   }
 
@@ -246,7 +247,9 @@ void Device::sweep() {
   for (auto& lane : lanes_) {
     while (!lane.flights.empty() && is_complete(lane.flights[0].event, lane.flights[0].tickets[0]))
       land(lane, now = Clock::now());
-    if (!lane.flights.empty()) lane.seen_running = now - lane.since;
+    if (lane.flights.empty()) continue;
+    lane.seen_running = now - lane.since;
+    if (lane.flights[0].gate) look_at_gate(lane.flights[0], now);
   }
   for (std::size_t i = watches_.size(); i-- > 0;) {
     if (!is_over(watches_[i])) continue;
@@ -263,21 +266,36 @@ bool Device::is_over(Watch& watch) {
   return true;
 }
 
-// Also disposes of the first flight's events.
+void Device::look_at_gate(Flight& flight, Time now) {
+  if (!is_complete(flight.gate, flight.tickets[0])) {
+    flight.start = {now, Time::max()};
+    return;
+  }
+  if (flight.start.before == Time::max()) flight.start.before = Clock::now();
+  plain_events_.give_back(std::exchange(flight.gate, nullptr));
+}
+
+// Of the first flight, which has just been found complete.
 Finished Device::measure(Lane& lane, Time now) {
   const Flight& flight = lane.flights.front();
-  if (!flight.is_timed) {
-    plain_events_.give_back(flight.event);
-    if (lane.seen_running < flight.expected + kOverrun) return {0};
-    return {0, in_seconds(lane.since.time_since_epoch()), in_seconds(lane.seen_running)};
+  Finished report{0};
+  Time seen_running = lane.since + lane.seen_running;
+  Time earliest = std::max(flight.start.after, lane.last_end.after);
+  Sighting end{lane.seen_running > 0ns ? seen_running : earliest, now};
+  if (flight.forecast != kUntimed) {
+    Time latest = std::max({earliest, std::min(flight.start.before, now), lane.last_end.before});
+    report.seen = likeliest({earliest, latest}, end, flight.forecast);
+    end = {report.seen.end, report.seen.end};
+  } else if (lane.seen_running > flight.expected + kOverrun) {
+    report.seen = {lane.since, seen_running};
   }
-  Time earliest = lane.seen_running > 0ns ? lane.since + lane.seen_running : flight.issued_at;
-  Time start = lane.last_end;
-  Time end = lane.last_end = clock_.place(flight.event, earliest, now);
-  if (flight.start_event) start = end - clock_.between(flight.start_event, flight.event);
-  clock_.events.give_back(flight.start_event);
-  start = std::min(std::max(start, flight.issued_at), end);
-  return {0, in_seconds(start.time_since_epoch()), in_seconds(end - start)};
+  lane.last_end = end;
+
+  if (flight.needs_close_looks) report.timed = report.seen;
+  float milliseconds = 0;
+  if (flight.start_event && !cuda_.cuEventElapsedTime(&milliseconds, flight.start_event, flight.event))
+    report.timed = {now - Duration(static_cast<Duration::rep>(milliseconds * 1e6)), now};
+  return report;
 }
 
 void Device::land(Lane& lane, Time now) {
@@ -293,6 +311,9 @@ void Device::land(Lane& lane, Time now) {
     if (i == 0 || plans[i] != plans[i - 1])
       plans[i]->learn(lane.seen_running, now - lane.since, plans.size());
 
+  (flight.start_event ? timing_events_ : plain_events_).give_back(flight.event);
+  timing_events_.give_back(flight.start_event);
+  plain_events_.give_back(flight.gate);
   lane.flights.pop_front();
   last_landing = now;
   last_duration = now - lane.since;

@@ -9,6 +9,7 @@
 #include "events.hpp"
 #include "graphs.hpp"
 #include "job.hpp"
+#include "stopwatch.hpp"
 
 namespace gpusched {
 
@@ -25,9 +26,11 @@ struct Flight {
   std::vector<Ticket> tickets;
   std::vector<SharedPlan> plans;
   Handle event = nullptr;
-  bool is_timed = false;
-  Handle start_event = nullptr;  // a timed flight needs none right behind another
-  Time issued_at;                // of a timed flight: it cannot have begun much earlier
+  Handle start_event = nullptr;  // with timing events
+  Duration forecast = kUntimed;
+  Handle gate = nullptr;  // with a forecast: an event behind its waits, until it is seen complete
+  Sighting start;
+  bool needs_close_looks = false;  // they stand in for timing events
   Duration expected = kUnmeasured;
   bool is_steady = false;
 };
@@ -38,7 +41,7 @@ struct Lane {
   std::deque<Flight> flights;
   Time since;                // when the first flight began, as far as the host can tell
   Duration seen_running{0};  // its age when it was last found unfinished
-  Time last_end;             // of the timed flight that landed last
+  Sighting last_end;         // of the flight that landed last
 };
 
 // A job that finishes when some events have.
@@ -81,8 +84,9 @@ class Device {
   Result execute(const Job& job);
   Result execute(Handle stream, const Command& command);
   Lane& lane_of(Handle stream);
-  void take_off(Handle stream, Flight flight, Duration forecast = kUntimed);
+  void take_off(Handle stream, Flight flight);
   void land(Lane& lane, Time now);
+  void look_at_gate(Flight& flight, Time now);
   Finished measure(Lane& lane, Time now);
   bool is_over(Watch& watch);
   bool is_complete(Handle event, Ticket ticket);
@@ -93,7 +97,7 @@ class Device {
   const Cuda& cuda_;
   GraphCache graphs_;
   EventPool plain_events_;
-  DeviceClock clock_;
+  EventPool timing_events_;
   std::deque<Job> backlog_;
   std::vector<Lane> lanes_;
   std::vector<Watch> watches_;

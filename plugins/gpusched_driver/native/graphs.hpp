@@ -14,7 +14,7 @@ class GraphCache {
 
   static constexpr std::size_t kLongRun = 8;
 
-  explicit GraphCache(const Cuda& cuda) : cuda_(cuda) {}
+  GraphCache(const Cuda& cuda, Handle context) : cuda_(cuda), context_(context) {}
   GraphCache(const GraphCache&) = delete;
   ~GraphCache() {
     for (auto& [key, graph] : graphs_) destroy(graph);
@@ -25,8 +25,7 @@ class GraphCache {
   bool replay(Handle stream, const Run& run) {
     Graph* graph = find(stream, run);
     if (!graph) return false;
-    bool ready = graph->executable ? update(*graph, run) : build(*graph, run);
-    if (ready && cuda_.cuGraphLaunch(graph->executable, stream) == kSuccess) return true;
+    if (prepare(*graph, stream, run) && cuda_.cuGraphLaunch(graph->executable, stream) == kSuccess) return true;
     destroy(*graph);
     graphs_.erase(key_);
     return false;
@@ -42,6 +41,7 @@ class GraphCache {
   using Key = std::vector<std::uint64_t>;
 
   struct Graph {
+    Handle context = nullptr;  // its stream's
     Handle definition = nullptr;
     Handle executable = nullptr;
     std::vector<Handle> nodes;
@@ -80,6 +80,19 @@ class GraphCache {
     return {command.plan->function, command.plan->geometry, command.point_at_arguments(pointers_)};
   }
 
+  // A node runs in the context that it was made in, so only there does it keep to a partition.
+  bool prepare(Graph& graph, Handle stream, const Run& run) {
+    if (!graph.context) {
+      graph.context = context_;
+      if (cuda_.cuStreamGetCtx && cuda_.cuStreamGetCtx(stream, &graph.context)) return false;
+    }
+    bool is_partition = graph.context != context_;
+    if (is_partition && cuda_.cuCtxSetCurrent(graph.context)) return false;
+    bool is_ready = graph.executable ? update(graph, run) : build(graph, run);
+    if (is_partition) cuda_.cuCtxSetCurrent(context_);
+    return is_ready;
+  }
+
   bool build(Graph& graph, const Run& run) {
     if (cuda_.cuGraphCreate(&graph.definition, 0)) return false;
     for (auto* command : run) {
@@ -113,6 +126,7 @@ class GraphCache {
   }
 
   const Cuda& cuda_;
+  const Handle context_;
   std::map<Key, Graph> graphs_;
   std::map<Key, unsigned> sightings_;  // apart, so that passing sequences evict no graph
   Key key_;

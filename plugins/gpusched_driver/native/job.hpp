@@ -105,6 +105,7 @@ struct JobOf {
   std::vector<Ticket> waits;
   std::vector<Handle> producers;
   Duration forecast = kUntimed;  // for a job that is to be timed: what its sender expects of it
+  bool spares_events = false;    // it gets no timing events, even if all others do
 };
 
 // A plan's own record knows how early to wake for it, but not what its arguments mean.
@@ -123,10 +124,17 @@ struct Failure {
   explicit operator bool() const { return code != kSuccess; }
 };
 
+struct Interval {
+  Time start{};
+  Time end{};
+
+  explicit operator bool() const { return end != Time{}; }
+};
+
 struct Finished {
   Ticket ticket;
-  double start = 0;     // seconds on the steady clock
-  double seconds = -1;  // negative when not timed
+  Interval seen{};   // if it had a forecast, or ran far past its time
+  Interval timed{};  // with timing on
 };
 
 }  // namespace gpusched

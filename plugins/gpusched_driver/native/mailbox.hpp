@@ -23,7 +23,7 @@ class Mailbox {
 
   void put(const JobView& job) noexcept {  // half a job could never be taken back
     Header header{job.kind, job.ticket, job.target, job.commands.size(), job.waits.size(),
-                  job.producers.size(), job.forecast};
+                  job.producers.size(), job.forecast, job.spares_events};
     channel_.write(&header);
     channel_.write(job.waits.data(), job.waits.size());
     channel_.write(job.producers.data(), job.producers.size());
@@ -50,6 +50,7 @@ class Mailbox {
       channel_.read(&header);
       Job& job = jobs.emplace_back(Job{header.kind, header.ticket, header.target, {}, {}, {}});
       job.forecast = header.forecast;
+      job.spares_events = header.spares_events;
       read(job.waits, header.waits);
       read(job.producers, header.producers);
       job.commands.resize(header.commands);
@@ -66,6 +67,7 @@ class Mailbox {
     Handle target;
     std::size_t commands, waits, producers;
     Duration forecast;
+    bool spares_events;
   };
 
   struct Line {

@@ -52,6 +52,8 @@ Duration to_duration(PyObject* object) {
   return Duration(static_cast<Duration::rep>(seconds * 1e9));
 }
 
+double to_seconds(Time time) { return std::chrono::duration<double>(time.time_since_epoch()).count(); }
+
 std::string_view to_bytes(PyObject* object) {
   char* data;
   Py_ssize_t size;
@@ -127,8 +129,7 @@ void assign_command(CommandView& command, PyObject* tuple) {
 struct State {
   std::shared_ptr<Pump> pump;
   std::vector<Finished> finished;
-  bool timing;
-  std::unordered_map<Ticket, Finished> timed;  // with `timing`, until they are asked for
+  std::unordered_map<Ticket, Interval> timed;  // until they are asked for
   JobView job;  // kept for its buffers
   pid_t process = getpid();
 };
@@ -155,8 +156,7 @@ PyObject* pump_new(PyTypeObject* type, PyObject* args, PyObject*) {
     if (!complete) throw std::runtime_error("the CUDA driver lacks an entry point of CUDA 12.0");
 
     Owned self = own(PyType_GenericAlloc(type, 0));
-    reinterpret_cast<PumpObject*>(self.get())->state =
-        new State{Pump::start(options), {}, options.timing, {}, {}};
+    reinterpret_cast<PumpObject*>(self.get())->state = new State{Pump::start(options), {}, {}, {}};
     return self.release();
   });
 }
@@ -178,10 +178,11 @@ PyObject* enqueue(PyObject* self, JobView job) {
 }
 
 PyObject* pump_submit(PyObject* self, PyObject* const* args, Py_ssize_t count) {
-  if (count != 4 && count != 5) return PyErr_Format(PyExc_TypeError, "submit takes 4 or 5 arguments");
+  if (count != 4 && count != 6) return PyErr_Format(PyExc_TypeError, "expected 4 or 6 arguments");
   return guarded([&] {
     JobView& job = state_of(self).job;
-    job.forecast = count == 5 ? to_duration(args[4]) : kUntimed;
+    job.forecast = count == 6 ? to_duration(args[4]) : kUntimed;
+    job.spares_events = count == 6 && args[5] == Py_True;
     job.target = to_handle(args[0]);
     Owned commands = fill(job.commands, args[1], assign_command);
     fill(job.waits, args[2], assign_integer<Ticket>);
@@ -217,7 +218,7 @@ PyObject* pump_poll(PyObject* self, PyObject*) {
     Py_ssize_t index = 0;
     for (auto& job : state.finished) {
       PyList_SetItem(tickets.get(), index++, checked(PyLong_FromUnsignedLong(job.ticket)));
-      if (state.timing && job.seconds >= 0) state.timed.emplace(job.ticket, job);
+      if (job.timed) state.timed.emplace(job.ticket, job.timed);
     }
     return tickets.release();
   });
@@ -227,8 +228,9 @@ PyObject* pump_times(PyObject* self, PyObject*) {
   return guarded([&] {
     Owned times = own(PyList_New(0));
     for (auto& job : state_of(self).finished) {
-      if (job.seconds < 0) continue;
-      Owned entry = own(Py_BuildValue("ddk", job.start + job.seconds, job.start, job.ticket));
+      if (!job.seen) continue;
+      auto [start, end] = job.seen;
+      Owned entry = own(Py_BuildValue("ddk", to_seconds(end), to_seconds(start), job.ticket));
       if (PyList_Append(times.get(), entry.get()) < 0) throw PythonError{};
     }
     return times.release();
@@ -239,7 +241,8 @@ PyObject* pump_device_time(PyObject* self, PyObject* ticket) {
   return guarded([&] {
     auto found = state_of(self).timed.extract(to_integer(ticket));
     if (!found) Py_RETURN_NONE;
-    return Py_BuildValue("dd", found.mapped().start, found.mapped().seconds);
+    auto [start, end] = found.mapped();
+    return Py_BuildValue("dd", to_seconds(start), to_seconds(end) - to_seconds(start));
   });
 }
 

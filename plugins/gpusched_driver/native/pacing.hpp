@@ -36,6 +36,8 @@ inline Pace pace(const Lane& lane, Time now, Time last_landing) {
   Duration expected = std::max(lane.flights.front().expected, Duration{0});
   if (expected < kSpin && age < kSpin) return {0ns};
 
+  if (lane.flights.front().needs_close_looks) return {kMinNap};
+
   Duration lead = lead_for(expected);
   Duration early = expected - lead - age;
   if (early > kMinNap) {

@@ -11,7 +11,7 @@ from gpusched._run.threaded_pump import ThreadedPump
 from gpusched.backend import Image, LaunchSpec, Opcode
 from gpusched_driver import create_backend
 
-LAYOUTS = {"note": ((0, 8), (8, 4)), "spin": ((0, 8),), "trap": ()}
+LAYOUTS = {"note": ((0, 8), (8, 4)), "spin": ((0, 8),), "trap": (), "multiprocessors": ((0, 8),)}
 LOG_WORDS = 1 << 14
 
 

@@ -30,6 +30,7 @@ PTX = """\
 .visible .entry note(.param .u64 log, .param .u32 value) { ret; }
 .visible .entry spin(.param .u64 ns) { ret; }
 .visible .entry trap() { ret; }
+.visible .entry multiprocessors(.param .u64 log) { ret; }
 """
 
 

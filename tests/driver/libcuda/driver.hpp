@@ -46,8 +46,14 @@ struct Step {
   bool is_running = false;
 };
 
+struct Partition {  // a green context
+  Handle primary;
+  unsigned multiprocessors;
+};
+
 struct Stream {
   Handle context = 0;
+  Handle partition = 0;
   std::deque<Step> steps;
   bool is_destroyed = false;
   bool is_capturing = false;
@@ -98,6 +104,7 @@ struct Driver {
   Handle last_handle = 0x1000;
 
   std::map<Handle, Stream> streams{{kLegacyStream, {}}};
+  std::map<Handle, Partition> partitions;
   std::map<Handle, Event> events;
   std::map<Handle, Module> modules;
   std::map<Handle, Function> functions;
@@ -172,7 +179,16 @@ inline thread_local Handle contexts[16];  // a stack, whose bottom is "none"
 inline thread_local int context_depth = 0;
 inline thread_local int capture_mode = 0;
 
-inline Handle current_context() { return contexts[context_depth]; }
+// A green context shares everything but its multiprocessors with its primary one.
+inline Handle current_context() {
+  auto partition = driver.partitions.find(contexts[context_depth]);
+  return partition == driver.partitions.end() ? contexts[context_depth] : partition->second.primary;
+}
+
+inline unsigned multiprocessors_of(Handle context) {
+  auto partition = driver.partitions.find(context);
+  return partition == driver.partitions.end() ? 132 : partition->second.multiprocessors;
+}
 
 enum Needs { kNothing, kInit, kContext };
 

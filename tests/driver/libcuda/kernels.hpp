@@ -31,6 +31,7 @@ struct Launch {
   std::vector<std::string> arguments;
   u32* variable = nullptr;  // its module's
   u32 cluster_size = 1;
+  u32 multiprocessors = 0;  // that it may run on
   Clock::time_point started{};
 
   template <class T>
@@ -57,6 +58,12 @@ inline int note(const Launch& launch) {
 
 inline int spin(const Launch& launch) {
   return launch.has_lasted(launch.get<u64>(0)) ? kDone : kRunning;
+}
+
+inline int note_multiprocessors(const Launch& launch) {
+  u32* log = launch.get<u32*>(0);
+  log[++log[0]] = launch.multiprocessors;
+  return kDone;
 }
 
 // The rest are those of gpusched.testing's conformance suite.
@@ -106,6 +113,7 @@ inline const Kernel* find_kernel(const std::string& symbol) {
   static const auto& kernels = *new std::map<std::string, Kernel>{
       {"note", {{8, 4}, note}},
       {"spin", {{8}, spin}},
+      {"multiprocessors", {{8}, note_multiprocessors}},
       {"trap", {{}, trap}},
       {"conformance_mix", {{8, 8, 4, 4}, mix}},
       {"conformance_gate", {{8, 8}, gate}},

@@ -1,7 +1,7 @@
 // A stand-in for libcuda.so.1, with real asynchrony and no GPU. tests/driver/fake.py builds it.
 //
 // It exports cuGetProcAddress, which is all that cuda-bindings looks up, and the tests' controls.
-#include "work.hpp"
+#include "partitions.hpp"
 
 using namespace fake;
 
@@ -29,6 +29,9 @@ EXPORT int cuGetProcAddress_v2(const char* symbol, void** function, int, u64, in
       ENTRY(cuOccupancyMaxActiveClusters), ENTRY(cuGraphCreate), ENTRY(cuGraphDestroy),
       ENTRY(cuGraphAddKernelNode), ENTRY(cuGraphInstantiateWithFlags),
       ENTRY(cuGraphExecKernelNodeSetParams), ENTRY(cuGraphExecDestroy), ENTRY(cuGraphLaunch),
+      ENTRY(cuDeviceGetDevResource), ENTRY(cuDevSmResourceSplitByCount),
+      ENTRY(cuDevResourceGenerateDesc), ENTRY(cuGreenCtxCreate), ENTRY(cuGreenCtxDestroy),
+      ENTRY(cuGreenCtxGetDevResource), ENTRY(cuGreenCtxStreamCreate),
   };
   auto found = entries.find(symbol);
   *function = found == entries.end() ? nullptr : found->second;
@@ -67,6 +70,7 @@ EXPORT long fake_get(const char* name) {
   auto& values = driver.controls.values;
   values["fault"] = driver.controls.fault;
   values["events"] = driver.events.size();
+  values["partitions"] = driver.partitions.size();
   values["modules"] = driver.modules.size();
   values["allocations"] = driver.allocations.size();
   values["graphs"] = driver.graphs.size() + driver.executables.size();

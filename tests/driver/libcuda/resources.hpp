@@ -104,7 +104,7 @@ inline int cuCtxGetDevice(int* device) {
 inline int cuStreamGetCtx(Handle handle, Handle* context) {
   ENTER(kInit);
   FIND(stream, streams, handle);
-  *context = stream.context;
+  *context = stream.partition ? stream.partition : stream.context;
   return kSuccess;
 }
 

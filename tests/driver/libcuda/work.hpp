@@ -189,6 +189,7 @@ inline int describe(const NodeParams& params, Node& node) {
 
   node.function = params.function;
   node.launch = {geometry, {}, module.variable};
+  node.launch.multiprocessors = multiprocessors_of(contexts[context_depth]);
   void** argument = params.arguments;
   for (std::size_t size : function.kernel->sizes)
     node.launch.arguments.emplace_back(static_cast<char*>(*argument++), size);
@@ -209,6 +210,7 @@ inline int cuLaunchKernelEx(const LaunchConfig* config, Handle function, void** 
   USE_STREAM(stream, config->stream);
   Node node;
   if (int code = describe({function, config->geometry, arguments}, node)) return code;
+  node.launch.multiprocessors = multiprocessors_of(stream.partition);
 
   driver.controls.attributes.clear();
   for (unsigned i = 0; i < config->attribute_count; ++i) {

@@ -37,6 +37,8 @@ class Forwarding(Backend):
     encode_tensor_map = forward("encode_tensor_map")
 
     create_stream = forward("create_stream")
+    partition = forward("partition")
+    create_partition_stream = forward("create_partition_stream")
     destroy_stream = forward("destroy_stream")
     create_event = forward("create_event")
     destroy_event = forward("destroy_event")
