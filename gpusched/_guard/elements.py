@@ -64,6 +64,8 @@ def _elements_per_pointee(dtype: np.dtype[Any], pointee: CType) -> int | None:
     if lane is None:  # a struct, of which only the size is known
         if not dtype.itemsize or pointee.size % dtype.itemsize:
             return None
+        if pointee.kind in (Kind.INT, Kind.UINT) and dtype.kind in "fc":  # or a 128-bit integer
+            return None
         count = pointee.size // dtype.itemsize
         return None if is_record(dtype) and count > 1 else count
 

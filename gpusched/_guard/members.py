@@ -59,7 +59,8 @@ def _reads_as_meant(field: _Number, under: list[_Number]) -> bool:
         return False
     if field.form == _INTEGER:  # the upper bytes may be the struct's padding
         return member.form in (_INTEGER, _RAW) and member.size <= field.size
-    return member.form == field.form
+    holds_bits = member.name == f"uint{8 * field.size}" and field.size <= 2  # a home-made half
+    return holds_bits or member.form == field.form
 
 
 def _members(ctype: CType, offset: int) -> Iterator[_Number]:
@@ -88,8 +89,10 @@ def _fields(dtype: np.dtype[Any], offset: int) -> Iterator[_Number]:
         for start in range(offset, offset + dtype.itemsize, dtype.base.itemsize):
             yield from _fields(dtype.base, start)
     elif is_record(dtype) and dtype.fields is not None:
-        for name in dtype.names or ():
-            yield from _fields(dtype.fields[name][0], offset + dtype.fields[name][1])
+        fields = [dtype.fields[name][:2] for name in dtype.names or ()]
+        if len({start for _, start in fields}) == len(fields):  # a union may hold any of them
+            for field, start in fields:
+                yield from _fields(field, offset + start)
     elif dtype.kind == "c":
         half = np.dtype(f"f{dtype.itemsize // 2}")
         yield from _fields(np.dtype((half, 2)), offset)

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import gpusched
-from gpusched import ArgumentError
+from gpusched import ArgumentError, pointer, read, strided, unordered
 from gpusched.testing import ScriptedBackend, stub_kernel
+from guard.array_fakes import DEVICE, Interface, bind, refusal
 from guard.test_dlpack import OldDlpack, OnlyDlpack
 
 pytestmark = pytest.mark.anyio
@@ -125,3 +126,57 @@ async def test_a_tensor_gets_advice_in_its_own_words(sched):
     await follow(sched, "int*", OldDlpack(x), r"Otherwise pass (\S+)", bits, torch=torch)
     weights = x.float().requires_grad_()
     await follow(sched, "float*", weights, r"Otherwise pass (\S+)", floats)
+
+
+ONES = np.ones(4, "f4")
+FROZEN = np.broadcast_to(ONES, 4)
+
+
+@pytest.mark.parametrize(
+    ("parameter", "given", "words", "mended"),
+    [
+        ("float*", FROZEN, "read(x)", read(FROZEN)),
+        ("float*", FROZEN, "a writable copy", FROZEN.copy()),
+        ("float*", ONES[::2], "strided(x)", strided(ONES[::2])),
+        ("float*", np.ma.array(ONES), "Fill the masked", np.ma.array(ONES).filled()),
+        ("float*", ONES.astype(object), "numeric type", ONES.astype(object).astype("f4")),
+        ("float*", unordered(ONES), "Leave out unordered()", ONES),
+        ("float*", DEVICE, "pointer(address)", pointer(DEVICE)),
+        ("float**", ONES, "addresses as uint64", np.array([DEVICE], "u8")),
+        ("float4*", ONES.reshape(2, 2), "multiple of 4", ONES),
+        (
+            "float4*",
+            Interface(address=DEVICE + 4),
+            "multiple of 16",
+            Interface(address=DEVICE + 16),
+        ),
+        ("float x[5]", ONES, "a larger array", np.ones(5, "f4")),
+        ("float", ONES[:1], "x.item()", ONES[:1].item()),
+        ("float", read(1.0), "the value alone", 1.0),
+        ("float2", (1, 2, 3), "a tuple of 2", (1, 2)),
+        ("int", 1.0, "an integer", 1),
+        ("short", 1 << 15, "-32768 to 32767", 32767),
+    ],
+)
+def test_advice_in_words_leads_to_an_argument_that_is_accepted(parameter, given, words, mended):
+    assert words in str(refusal(parameter, given))
+    assert bind(parameter, mended).arguments
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda torch: torch.ones(2, dtype=torch.cfloat).conj(),
+        lambda torch: torch.ones(1, dtype=torch.cfloat).conj().imag,
+        lambda torch: torch.eye(2).to_sparse(),
+        lambda torch: torch.nested.nested_tensor([torch.ones(2)]),
+        lambda torch: torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8),
+    ],
+)
+def test_each_method_that_is_advised_for_an_unusual_tensor_gives_a_usual_one(make):
+    x = make(pytest.importorskip("torch"))
+    methods = re.findall(r" (\.\w+\(\d?\))", str(refusal("const void*", x)))
+    assert methods
+    for method in methods:
+        assert bind("const void*", eval(f"x{method}")).staged

@@ -28,6 +28,7 @@ struct Padded { float3 position; char padding[4]; };
 struct Halves { __half a; __nv_bfloat16 b; __half2 c; };
 struct Scaled { __nv_fp8_e4m3 q[4]; float scale; };
 struct Linked { const float* data; Color color; const int n = 3; };
+struct OwnHalf { unsigned short bits; };
 struct Wave { cuda::std::complex<float> z; };
 struct Matrix { float m[16][16]; };
 struct __align__(16) Wide { float x, y, z; };
@@ -63,6 +64,8 @@ CASES = {
     "Halves": ([record("f2", BF16, ("f2", 2)), "u2"], ["f2", "f4", record(BF16, "f2", "u4")]),
     "Scaled": ([record((E4M3, 4), "f4"), record("u4", "f4")], [record((E5M2, 4), "f4")]),
     "Linked": ([record("u8", "i4", "i4")], [record("u8", "i8"), record("f8", "i4", "i4")]),
+    "OwnHalf": (["f2", BF16, "u2"], []),
+    "__int128": (["u8", "V16"], ["f8"]),
     "Wave": (["c8", "f4"], ["f8"]),
     "Matrix": (["f4"], ["i4"]),
     "Wide": (["f4", record("f4", "f4", "f4", "i4")], ["i4"]),
@@ -87,7 +90,8 @@ def parameters():
     except BackendUnavailable as error:
         pytest.skip(str(error))
     listed = ", ".join(f"{name}, const {name}*" for name in CASES)
-    found = entry_of(f"{SOURCE}\n__global__ void k({listed}) {{}}").parameters
+    source = f"{SOURCE}\n__global__ void k({listed}) {{}}"
+    found = entry_of(source, options=["--device-int128"]).parameters
     return {name: found[2 * at : 2 * at + 2] for at, name in enumerate(CASES)}
 
 
@@ -113,6 +117,8 @@ def test_a_value_is_checked_in_the_same_way(parameters):
     assert bind(mixed, np.zeros(1, record("f4", "i4"))).arguments == bytes(8)
     assert "has `float32` at byte 0, where it was given int32" in str(refusal(mixed, Swapped()))
     assert bind(mixed, bytes(Swapped())).arguments == bytes(8)
+    either = np.dtype({"names": ["i", "f"], "formats": ["i8", "f8"], "offsets": [0, 0]})
+    assert bind(mixed, np.zeros(1, either)).arguments == bytes(8)
     assert bind(narrow, E4M3(1)).arguments == b"\x38"
     assert "float8_e5m2" in str(refusal(narrow, E5M2(1)))
 
@@ -128,3 +134,31 @@ def test_a_signature_can_name_an_8_bit_float(parameters):
     reconcile("k", parse_signature("__nv_fp8_e4m3, const __nv_fp8_e4m3*"), found)
     with pytest.raises(ValidationError, match="Correct the signature"):
         reconcile("k", parse_signature("__nv_fp8_e4m3, const __nv_fp8_e5m2*"), found)
+
+
+ODD_BODIES = [
+    "struct N { N() = delete; __device__ N(int) {} } n; float f;",
+    "struct G { template <class T> __device__ G(T) {} int v; } g; float f;",
+    "float& reference; int i;",
+    "const float& reference; int i;",
+    "union { int i; float f; }; double d;",
+    "struct { int i; float f; }; double d;",
+    "volatile int flag; float (*function)(float); int S::*member;",
+    "S* next; struct Unknown* other;",
+    "__device__ virtual void f() {} int i;",
+    "private: int hidden; public: float shown;",
+    "int : 8; char c; alignas(16) float f;",
+    "template <class T> struct Box { T t[2]; }; Box<Box<char>> boxes;",
+    "struct A { struct B { struct C { struct D { int i; } d[3]; } c[3]; } b[3]; } a[3];",
+    "struct M { M(const M&) = delete; M() = default; int i; } m; float f;",
+    "struct X { __device__ explicit X(float) {} X() = default; float x; } x; enum { e } kind;",
+    "[[deprecated]] int old; static constexpr int k = 1; struct {} empty;",
+]
+
+
+@pytest.mark.usefixtures("parameters")
+def test_no_struct_is_too_odd_to_be_described():
+    source = "".join(f"namespace n{n} {{ struct S {{ {b} }}; }}" for n, b in enumerate(ODD_BODIES))
+    names = [f"n{n}::S*" for n in range(len(ODD_BODIES))]
+    found = entry_of(f"{source} __global__ void k({', '.join(names)}) {{}}").parameters
+    assert [parameter.type.name for parameter in found] == names
