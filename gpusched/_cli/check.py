@@ -6,10 +6,12 @@ import re
 import reprlib
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict
+from typing import get_args
 
 from .. import BackendUnavailable, CompileError, DeviceInfo, Module, ValidationError, list_devices
 from .._describe.dimensions import as_dim3
 from .._describe.info import Dim3
+from .._describe.sources import Compiler
 from . import devices
 from .outcome import Status, print_json
 from .survey import Survey, survey
@@ -20,15 +22,27 @@ SUMMARY = "describe a file's kernels and judge a launch of them, with no GPU"
 # A leading zero is refused, so that "1,024" is not taken for two axes.
 _SIZE = r"(?:0|-?[1-9][0-9]{0,30})"
 _SIZES = re.compile(rf"{_SIZE}(?:[,x]{_SIZE}){{0,2}}")
+_BAD_OPTION = re.compile(r"nvrtc: error|Command-line error|nvcc fatal *: (?:Unknown option|Value)")
+
+# The compiler's advice is written for a program. These give it for the command line.
+_AS_FLAGS = {
+    r'options=\["-I(.*?)"\]': r"-I \1",
+    r'options=\["(.*?)"\]': r"`-- \1` at the end",
+    r'compiler="(\w+)"': r"--compiler \1",
+    r"Module\.from_files": "--link FILE",
+    r"use from_ptx": "give it the suffix .ptx",
+}
 
 
 def add_options(parser: ArgumentParser) -> None:
     parser.epilog = (
-        "Anything after -- goes to NVRTC. Exits with 0 if all is well, 1 if the file does not "
-        "compile or a launch is refused, 2 for a usage error, and 3 if a package is missing."
+        "Anything after -- goes to the compiler. Exits with 0 if all is well, 1 if the file does "
+        "not compile or a launch is refused, 2 for a usage error, and 3 if a package is missing."
     )
     add = parser.add_argument
-    add("file", help="a .cu, .cuh, .ptx or .cubin file")
+    add("file", help="a .cu, .cuh, .ptx, .cubin or .fatbin file")
+    add("--link", action="append", default=[], metavar="FILE", help="link it in; may be repeated")
+    add("--compiler", choices=get_args(Compiler), default="auto", help="for C++ (default: auto)")
     add(
         "--kernel",
         action="append",
@@ -112,12 +126,17 @@ def _read(options: Namespace) -> Module:
         if module._language == "PTX" and not compiler_options:
             return Module.from_ptx(module._code, max_registers=options.maxrregcount)
         compiler_options.append(f"--maxrregcount={options.maxrregcount}")
+    if options.link:
+        files = [options.file, *options.link]
+        return Module.from_files(files, options=compiler_options, compiler=options.compiler)
+    if options.compiler != "auto" and module._language != "C++":
+        compiler_options.append("--compiler")
     if compiler_options and module._language != "C++":
         raise ValidationError(
             f"{options.file} is {module._language}, so it takes no C++ compiler options. Leave "
             f"out {' '.join(compiler_options)}."
         )
-    return Module.from_file(options.file, options=compiler_options) if compiler_options else module
+    return Module.from_file(options.file, options=compiler_options, compiler=options.compiler)
 
 
 def _device(backend: str, index: int) -> DeviceInfo:
@@ -139,9 +158,9 @@ def _survey(module: Module, options: Namespace, device: DeviceInfo) -> Survey:
     try:
         found = survey(module, options.kernel, device)
     except CompileError as error:
-        if error.log.startswith(("nvrtc: error", "Command-line error")):
-            raise ValidationError(f"NVRTC refuses an option.\n{error.log}") from error
-        raise
+        if _BAD_OPTION.match(error.log):
+            raise ValidationError(f"The compiler refuses an option.\n{error.log}") from error
+        raise CompileError(_in_flags(str(error))) from error
     if not found.kernels:  # to pass would tell a CI job that something had been checked
         hints = [_needs_instance(template) for template in found.templates]
         raise ValidationError(" ".join([f"{options.file} has no kernel to check.", *hints]))
@@ -150,3 +169,10 @@ def _survey(module: Module, options: Namespace, device: DeviceInfo) -> Survey:
 
 def _needs_instance(template: str) -> str:
     return f"{template} is a template. To check an instance, add --kernel '{template}<...>'."
+
+
+def _in_flags(message: str) -> str:
+    advice, newline, log = message.partition("\n")
+    for pattern, flag in _AS_FLAGS.items():
+        advice = re.sub(pattern, flag, advice)
+    return advice + newline + log

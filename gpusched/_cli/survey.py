@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .._compile import Build, Entry, Target, build
-from .._compile.compiling import _TEMPLATE_KERNEL
 from .._compile.mangling import source_name
-from .._describe.errors import CompileError, Diagnostic
-from .._describe.image import Image, ResourceUsage
+from .._compile.names import templates_in
+from .._compile.resources import Resources, resources_in
+from .._compile.units import units_of
+from .._describe.errors import Diagnostic
+from .._describe.image import ResourceUsage
 from .._describe.info import DeviceInfo, KernelInfo
 from .._describe.kernel import Module
-from .._describe.ptx import parse_ptx
 from .._guard.occupancy import largest_block
-from .resources import Resources, resources_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,9 @@ class Survey:
 def survey(module: Module, names: Sequence[str], device: DeviceInfo) -> Survey:
     """Describe the kernels of these names or, given none, all of them."""
     # Aiming at PTX makes the build run ptxas itself, where otherwise it would leave it to a driver.
-    target = Target(device.compute_capability, None, cubin=module._language == "cubin")
+    target = Target(device.compute_capability, None, cubin=True)
+    if not _is_machine_code(module, target):
+        target = replace(target, cubin=False)
     if names:
         built = build(module, target, [module.kernel(name).name for name in names])
         entries, templates = dict(built.entries), []
@@ -50,40 +52,23 @@ def _build_all(module: Module, target: Target) -> tuple[Build, dict[str, Entry]]
     counts = Counter(map(source_name, bare.symbols))
     names = {s: source_name(s) if counts[source_name(s)] == 1 else s for s in bare.symbols}
 
-    if module._language != "C++":
-        built = build(module, target, bare.symbols)
-    else:
-        try:
-            built = build(module, target, [name for name in names.values() if name[:2] != "_Z"])
-        except CompileError:  # an instance's name, as read from its symbol, may not be valid C++
-            built = build(module, target, bare.kernel_names)
-
-    entries = {entry.symbol: entry for entry in built.entries.values()}
-    if entries.keys() != names.keys():
-        entries = _entries_in_ptx(built.image) | entries
+    built = build(module, target, bare.symbols)
     return built, {
-        names[symbol]: entries[symbol] for symbol in sorted(names, key=names.__getitem__)
+        names[symbol]: built.entries[symbol] for symbol in sorted(names, key=names.__getitem__)
     }
 
 
-def _entries_in_ptx(image: Image) -> dict[str, Entry]:
-    """For kernels that have no name to ask the compiler about. They get PTX's types."""
-    return {
-        symbol: Entry(
-            symbol,
-            kernel.parameters,
-            kernel.required_block,
-            kernel.max_cluster_rank,
-            image.usage.get(symbol),
-        )
-        for symbol, kernel in parse_ptx(image.code.decode()).kernels.items()
-    }
+def _is_machine_code(module: Module, target: Target) -> bool:
+    """Whether it has a file that is loaded as it is."""
+    return any(
+        part._language in ("cubin", "fatbin") and units_of(part, target, [])[part].cubin
+        for part in module._parts or [module]
+    )
 
 
 def _templates_without_instance(module: Module, built: Build) -> list[str]:
-    if module._language != "C++":
-        return []
-    written = {name.decode() for name in _TEMPLATE_KERNEL.findall(module._code)}
+    sources = [part for part in module._parts or [module] if part._language == "C++"]
+    written = {name for source in sources for name in templates_in(source._code)}
     compiled = {source_name(s).partition("<")[0].rpartition("::")[2] for s in built.symbols}
     return sorted(written - compiled)
 

@@ -3,5 +3,6 @@
 from .logs import parse_log
 from .pipeline import build
 from .records import Build, Entry, Target
+from .variables import element_type
 
-__all__ = ["Build", "Entry", "Target", "build", "parse_log"]
+__all__ = ["Build", "Entry", "Target", "build", "element_type", "parse_log"]

@@ -17,7 +17,7 @@ from pathlib import Path
 
 MAX_BYTES = 512 << 20
 
-_FORMAT = b"gpusched cache 1"
+_FORMAT = b"gpusched cache 2"
 _SUFFIX = ".gpusched"
 _SIZES = struct.Struct("<QQ")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
@@ -28,12 +28,31 @@ _KEPT_FRACTION = 0.9  # of `MAX_BYTES`, after an eviction
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """What one run of a compiler gave. `lowered` maps name expressions to their symbols."""
+    """What one run of a compiler gave. `lowered` maps name expressions to their symbols.
+
+    `stamps` has the `stamp` of each file that it was made from and that its key does not cover.
+    """
 
     log: str
     lowered: dict[str, str] = field(default_factory=dict)
     ptx: bytes = b""
     cubin: bytes = b""
+    compiler: str = ""
+    stamps: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """The PTX. ptxas refuses what is not ASCII even in a comment, so that becomes "?"."""
+        return self.ptx.decode("ascii", "replace").replace("\N{REPLACEMENT CHARACTER}", "?")
+
+
+def stamp(file: str | Path) -> str:
+    """Text that changes whenever the file does."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return "missing"
+    return f"{status.st_size} bytes at {status.st_mtime_ns}"
 
 
 def key_of(*facts: object) -> str:
@@ -42,13 +61,15 @@ def key_of(*facts: object) -> str:
 
 
 def load(key: str) -> Output | None:
-    """The entry for `key`, if there is an intact one."""
+    """The entry for `key`, if there is an intact one whose files are unchanged."""
     try:
         path = _folder() / f"{key}{_SUFFIX}"
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             return None
         output = decode(key, path.read_bytes())
     except (OSError, RuntimeError):
+        return None
+    if output is None or any(stamp(file) != known for file, known in output.stamps.items()):
         return None
     with suppress(OSError):
         os.utime(path)  # eviction goes by this time
@@ -73,7 +94,7 @@ def store(key: str, output: Output) -> None:
 
 
 def encode(key: str, output: Output) -> bytes:
-    text = json.dumps([output.log, output.lowered]).encode()
+    text = json.dumps([output.log, output.lowered, output.compiler, output.stamps]).encode()
     body = _SIZES.pack(len(text), len(output.ptx)) + text + output.ptx + output.cubin
     return _checksum(key, body) + body
 
@@ -84,8 +105,9 @@ def decode(key: str, entry: bytes) -> Output | None:
         return None
     text_size, ptx_size = _SIZES.unpack_from(body)
     ptx_at = _SIZES.size + text_size
-    log, lowered = json.loads(body[_SIZES.size : ptx_at])
-    return Output(log, lowered, body[ptx_at : ptx_at + ptx_size], body[ptx_at + ptx_size :])
+    log, lowered, compiler, stamps = json.loads(body[_SIZES.size : ptx_at])
+    ptx, cubin = body[ptx_at : ptx_at + ptx_size], body[ptx_at + ptx_size :]
+    return Output(log, lowered, ptx, cubin, compiler, stamps)
 
 
 def _checksum(key: str, body: bytes) -> bytes:

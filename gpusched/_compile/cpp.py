@@ -1,135 +1,115 @@
-"""Building CUDA C++: choosing the options, and describing what the compiler gives."""
+"""One compile of C++: from the cache if it can be, and otherwise by the compiler that takes it."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import replace
+import hashlib
+import os
+from collections.abc import Callable, Sequence
 
-from .._describe.cubin import Declaration, parse_cubin
-from .._describe.errors import BackendUnavailable, CompileError, UnsupportedFeature
-from .._describe.image import Image
+from .._describe.errors import BackendUnavailable, CompileError, GpuSchedError, UnsupportedFeature
 from .._describe.kernel import Module
-from .._describe.parameters import Parameter
-from .._describe.ptx import parse_ptx
-from . import reflection, toolkit
+from .._describe.sources import Compiler
+from . import c_library, cache, names, nvcc, reflection, toolkit
+from .advice import bad_source, needs_nvcc, tells_more
 from .cache import Output
-from .compiling import compile_source
-from .logs import parse_log, parse_usage
-from .mangling import source_name
-from .records import Build, Entry, Target, not_found
-from .toolkit import INSTALL_HINT, Nvrtc
+from .jobs import Job, Rejected
+from .nvcc_search import find_nvcc, nvcc_candidates
+from .nvrtc import NvrtcJob
+from .records import Target
 
-_ARCHITECTURE = re.compile(r"\s*(?:-arch|--gpu-architecture)(?:[=\s]+(.*))?")
+_NO_MACHINE_CODE = ("dlto", "dlink-time-opt", "optix-ir")
 
 
-def build_cpp(module: Module, target: Target, kernels: Sequence[str]) -> Build:
-    nvrtc = toolkit.find_nvrtc()
-    asked, options = _split_architecture(module._options)
-    architecture, as_cubin = _choose_architecture(nvrtc, target, asked)
-    full_options = _full_options(nvrtc, architecture, options)
-    output = compile_source(nvrtc, module, full_options, sorted(set(kernels)))
-    if not output.cubin:
-        raise UnsupportedFeature(
-            f"With {' '.join(options)} NVRTC gives no machine code, and gpusched has no link step. "
-            "Drop -dlto or --optix-ir."
+def compile_kernels(
+    module: Module, target: Target, compiler: Compiler, kernels: Sequence[str]
+) -> Output:
+    """Compile, finding the symbol and the parameters' types of each of `kernels`."""
+    ordered = sorted(set(kernels))
+    request = _Request(module, target, compiler, ("kernels", module._instances, ordered))
+    return request.output(lambda job: names.compile_for_kernels(job, module, ordered))
+
+
+def compile_variables(
+    module: Module, target: Target, compiler: Compiler, variables: Sequence[str]
+) -> Output:
+    """Compile only to find the types of `variables`."""
+    request = _Request(module, target, compiler, ("variables", variables))
+    return request.output(lambda job: names.compile_for_variables(job, variables))
+
+
+class _Request:
+    def __init__(self, module: Module, target: Target, compiler: Compiler, asked: object) -> None:
+        for option in module._options:
+            if option.strip().lstrip("-") in _NO_MACHINE_CODE:
+                raise UnsupportedFeature(
+                    f"With {option} the compiler gives no machine code. Drop it: "
+                    "Module.from_files links without it."
+                )
+        self._module = module
+        self._target = target
+        self._compiler = compiler
+        self._nvrtc = None if compiler == "nvcc" else toolkit.nvrtc_for(target)
+        self._headers = self._module._headers()
+        self._key = cache.key_of(
+            self._nvrtc and (self._nvrtc.identity, c_library.HEADERS),
+            reflection.HEADER,
+            hashlib.sha256(module._code).hexdigest(),
+            (module._file, module._options, target.architecture, asked),
+            self._headers.digests(),
         )
 
-    cubin = parse_cubin(output.cubin)
-    declared = cubin.kernels
-    usage = parse_usage(output.log)
-    if as_cubin:
-        image = Image("cubin", output.cubin, usage=usage)
-    else:
-        # A driver that compiles the PTX anew does not arrive at these figures.
-        usage = {} if target.cubin else usage
-        ptx = output.ptx.decode("ascii", "replace").encode("ascii", "replace")
-        image = Image("ptx", ptx, usage=usage)
-        declared = parse_ptx(ptx.decode(), target.parameter_base).kernels
+    def output(self, compile_with: Callable[[Job], Output]) -> Output:
+        # An entry of nvcc's records the headers that it read, so it does not need the scan.
+        by_nvrtc = self._nvrtc and self._headers.complete and cache.load(self._key)
+        if output := by_nvrtc or (self._compiler != "nvrtc" and cache.load(self._nvcc_key())):
+            return output
+        output = self._compile(compile_with)
+        if self._module._headers() == self._headers:  # else one was edited meanwhile
+            if output.compiler == "nvcc":
+                cache.store(self._nvcc_key(), output)
+            elif self._headers.complete:
+                cache.store(self._key, output)
+        return output
 
-    entries = {}
-    for name in kernels:
-        symbol = output.lowered[name]
-        if symbol not in declared:
-            raise CompileError(
-                f"{name} is a variable, or is declared but never defined. "
-                + not_found("kernel", name, map(source_name, declared))
-            )
-        entries[name] = Entry(
-            symbol,
-            _parameters(name, declared[symbol], output),
-            declared[symbol].required_block,
-            declared[symbol].max_cluster_rank,
-            usage.get(symbol),
+    def _nvcc_key(self) -> str:
+        return cache.key_of(
+            self._key,
+            nvcc_candidates(),
+            self._target.loads(13),
+            [os.environ.get(name) for name in nvcc.ENVIRONMENT],
+            self._headers.complete or os.getcwd(),
         )
-    return Build(
-        image, entries, tuple(sorted(declared)), cubin.variables, output.log, parse_log(output.log)
-    )
 
+    def _compile(self, compile_with: Callable[[Job], Output]) -> Output:
+        module, target, nvrtc = self._module, self._target, self._nvrtc
+        if nvrtc is None:
+            found = find_nvcc(target)
+            try:
+                return compile_with(nvcc.NvccJob(found, module, target))
+            except Rejected as rejected:
+                raise bad_source(module, target, found.version[0], rejected.log) from None
+        try:
+            return compile_with(NvrtcJob(nvrtc, module, target, self._headers))
+        except Rejected as rejected:
+            log = rejected.log
 
-def _parameters(name: str, declared: Declaration, output: Output) -> tuple[Parameter, ...]:
-    """The compiler's types at the image's offsets, which can depend on the architecture."""
-    types = reflection.parameter_types(name, output.lowered.get(reflection.probe(name), ""))
-    if types is None or len(types) != len(declared.parameters):
-        types = [
-            parameter.type
-            for parameter in parse_ptx(output.ptx.decode("ascii", "replace"))
-            .kernels[output.lowered[name]]
-            .parameters
-        ]
-    return tuple(
-        replace(parameter, type=ctype)
-        for parameter, ctype in zip(declared.parameters, types, strict=True)
-    )
+        def nvrtcs_error(way_to_nvcc: str = "") -> CompileError:
+            note = f"NVRTC cannot take it, but nvcc may. {way_to_nvcc}"
+            note = note if way_to_nvcc and needs_nvcc(log) else ""
+            return bad_source(module, target, nvrtc.version[0], log, note)
 
-
-def _split_architecture(options: Sequence[str]) -> tuple[str | None, tuple[str, ...]]:
-    """The user's own -arch, if any, and their other options."""
-    asked, others = None, []
-    remaining = iter(options)
-    for option in remaining:
-        if found := _ARCHITECTURE.fullmatch(option):
-            asked = (found[1] or next(remaining, "")).strip()
-        else:
-            others.append(option)
-    return asked, tuple(others)
-
-
-def _choose_architecture(nvrtc: Nvrtc, target: Target, asked: str | None) -> tuple[str, bool]:
-    """What to compile for, such as "sm_90a", and whether the cubin is used rather than the PTX."""
-    major, minor = nvrtc.version
-    if target.cubin and target.driver_version and target.driver_version // 1000 < major:
-        driver = target.driver_version // 1000
-        raise BackendUnavailable(
-            f"NVRTC is from CUDA {major}.{minor}, and a CUDA {driver} driver cannot load its code. "
-            f'Update the driver or, in a gpusched checkout, run `pip install ".[cu{driver}]"`.'
-        )
-    if asked is None:
-        number = max((n for n in nvrtc.architectures if n <= target.architecture), default=None)
-        if number is None:
-            raise UnsupportedFeature(
-                f"The device is sm_{target.architecture}, and NVRTC {major}.{minor} compiles only "
-                f"for sm_{min(nvrtc.architectures)} and later. {INSTALL_HINT}"
-            )
-        return f"sm_{number}", target.cubin and target.runs(number)
-
-    found = re.fullmatch(r"(?:sm|compute)_(\d{2,3})([af]?)", asked)
-    if found:
-        number, suffix = int(found[1]), found[2]
-        fits = {"": number <= target.architecture, "a": number == target.architecture}
-        if fits.get(suffix, target.runs(number)):
-            return f"sm_{number}{suffix}", target.cubin and target.runs(number)
-    raise CompileError(
-        f"The option -arch={asked} does not suit the device, which is sm_{target.architecture}. "
-        "Leave it out, and the device's own architecture is used."
-    )
-
-
-def _full_options(nvrtc: Nvrtc, architecture: str, options: Sequence[str]) -> tuple[str, ...]:
-    ours = [f"-arch={architecture}", "--ptxas-options=-v"]
-    if nvrtc.version >= (12, 9):
-        # A hit in NVRTC's own cache has no ptxas log, and an unseeded anonymous namespace is named
-        # after the process.
-        ours += ["--no-cache", "--frandom-seed=0"]
-    # The user's folders come first, so that they can bring a newer CUB.
-    return *ours, *options, *(f"-I{folder}" for folder in nvrtc.include_folders)
+        if self._compiler == "nvrtc":
+            raise nvrtcs_error('Use compiler="auto".')
+        try:
+            found = find_nvcc(target)
+            job = nvcc.NvccJob(found, module, target)
+        except GpuSchedError as obstacle:
+            if isinstance(obstacle, BackendUnavailable) or not needs_nvcc(log):
+                raise nvrtcs_error(str(obstacle)) from None
+            raise
+        try:
+            return compile_with(job)
+        except Rejected as rejected:
+            if tells_more(rejected.log, log):
+                raise bad_source(module, target, found.version[0], rejected.log) from None
+        raise nvrtcs_error()

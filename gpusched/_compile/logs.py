@@ -1,4 +1,4 @@
-"""Reading the logs of NVRTC, ptxas, nvJitLink and the driver's own compiler."""
+"""Reading the logs of NVRTC, nvcc, ptxas, nvJitLink and the driver's own compiler."""
 
 from __future__ import annotations
 
@@ -17,13 +17,24 @@ _FORMS = [
     # ptxas application ptx input, line 5; error   : Unknown symbol '%r1'
     re.compile(rf"ptxas [^;]*, line (?P<line>\d{{1,9}}); {_SEVERITY} *+: (?P<message>.*)"),
     # ptxas info    : Used 8 registers
-    re.compile(rf"(?:\w++:? |Command-line )?{_SEVERITY}(?: #[\w-]++)? *+: (?P<message>.*)"),
+    re.compile(
+        rf"(?:\w++:? |Command-line |<command-line>: )?(?:fatal (?=error))?"
+        rf"{_SEVERITY}(?: #[\w-]++)? *+: (?P<message>.*)"
+    ),
     # kernel.cu(3): warning #177-D: variable "u" was declared but never referenced
     re.compile(
         rf"(?P<file>\S.*?)\((?P<line>\d{{1,9}})\): {_SEVERITY}(?: #[\w-]++)?: (?P<message>.*)"
     ),
+    # kernel.cu:1:10: fatal error: x.h: No such file or directory, from nvcc's host compiler
+    re.compile(
+        rf"(?P<file>\S.*?):(?P<line>\d{{1,9}})(?::\d{{1,9}})?: (?:fatal )?{_SEVERITY}: "
+        r"(?P<message>.*)"
+    ),
 ]
 _FUNCTION = re.compile(r"(?i:function|entry|properties for) '([^']++)'|properties for ([\w$%]++)")
+_MISSING_HEADER = re.compile(
+    r'open source file "([^"\n]++)"|fatal error: (?!cannot execute)([^\n]+?): No such file'
+)
 _FIGURE = re.compile(
     r"\b(\d{1,12}) (?:bytes )?"
     r"(registers|stack frame|cumulative stack|lmem|smem|spill stores|spill loads|cmem\[3\])"
@@ -75,14 +86,19 @@ def parse_usage(text: str) -> dict[str, ResourceUsage]:
     }
 
 
+def errors_in(log: str) -> list[Diagnostic]:
+    return [found for found in parse_log(log) if found.severity == "error"]
+
+
+def missing_header(log: str) -> str | None:
+    found = _MISSING_HEADER.search(log)
+    return found and (found[1] or found[2])
+
+
 def failure(summary: str, log: str) -> CompileError:
     """The error for a failed compile. Its message quotes the log from the first error on."""
     lines = log.splitlines()
-    errors = (
-        index
-        for index, line in enumerate(lines)
-        if any(diagnostic.severity == "error" for diagnostic in parse_log(line))
-    )
+    errors = (index for index, line in enumerate(lines) if errors_in(line))
     quoted = "\n".join(lines[next(errors, 0) :]).strip()
     if len(quoted) > _MOST_QUOTED:
         quoted = f"{quoted[:_MOST_QUOTED]}\n... (the error's .log has the rest)"

@@ -41,6 +41,12 @@ _DECLARATORS = {"P": "*", "R": "&", "O": "&&"}
 # Namespaces that nobody writes: anonymous ones, and those that carry a library's version.
 _UNWRITTEN = re.compile(r"_GLOBAL__N_.*|_INTERNAL_.*|__v?\d+|(?:THRUST|CUB)_\d\w+|_V_\d\w+")
 
+# What differs between compiles: the marks of a file's private symbols, and libraries' versions.
+_STATIC_PREFIX = re.compile(r"__nv_static_(\d{1,4})_")
+_VARYING_NAMESPACE = re.compile(
+    r"(?=[1-9])(\d{1,4})(_GLOBAL__N_|_INTERNAL_|THRUST_\d|CUB_\d|_V_\d)"
+)
+
 # Each back-reference can double the length of a name.
 _LONGEST_NAME = 1 << 16
 
@@ -67,8 +73,39 @@ def demangle(symbol: str) -> Name | None:
 
 def source_name(symbol: str) -> str:
     """What the source calls a symbol, such as "ns::scale<float>", or else the symbol itself."""
+    symbol = _without_prefix(symbol)
     name = demangle(symbol)
     return name.text if name and name.text else symbol
+
+
+def portable(symbol: str) -> str:
+    """A symbol less the marks of one compile, for comparison with that of another."""
+    rest, kept = _without_prefix(symbol), ""
+    while found := _VARYING_NAMESPACE.search(rest):
+        kept += rest[: found.start()] + ("" if found[2] == "_INTERNAL_" else found[2])
+        rest = rest[max(found.end(1) + int(found[1]), found.end()) :]
+    return kept + rest
+
+
+def kernel_expression(symbol: str) -> str | None:
+    """C++ for exactly this kernel, even if other functions have its name."""
+    symbol = _without_prefix(symbol)
+    if not symbol.startswith("_Z"):
+        return f"::{symbol}"
+    reader = _Reader(symbol)
+    try:
+        name = reader.name()
+        if name.text.endswith(">"):  # its parameters are written in terms of its arguments
+            return f"::{name.text}"
+        parameters = ", ".join(parameter.text for parameter in reader.parameters())
+    except (ValueError, IndexError, RecursionError):
+        return None
+    return f"static_cast<void (*)({parameters})>(::{name.text})"
+
+
+def _without_prefix(symbol: str) -> str:
+    prefix = _STATIC_PREFIX.match(symbol)
+    return symbol[prefix.end() + int(prefix[1]) + 1 :] if prefix else symbol
 
 
 class _Reader:
@@ -97,6 +134,13 @@ class _Reader:
             name = self._instance(name) if self._take("I") else self._member(name)
             is_new = True
         return name
+
+    def parameters(self) -> list[Name]:
+        """The types that follow a function's name."""
+        found = []
+        while self._at < len(self._symbol):
+            found.append(self._type())
+        return found
 
     def _first_component(self) -> tuple[Name, bool]:
         if self._take("St"):

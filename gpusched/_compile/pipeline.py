@@ -1,20 +1,26 @@
-"""`build`, and its two short paths: PTX and cubins are checked rather than compiled."""
+"""`build`: a module's files are compiled or checked, linked if need be, and then described."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from .._describe.cubin import Declaration, parse_cubin
-from .._describe.errors import CompileError, UnsupportedFeature
-from .._describe.image import Image, JitOptions
+from .._describe.errors import CompileError
+from .._describe.image import Image, ResourceUsage
 from .._describe.kernel import Module
-from .._describe.ptx import Ptx, cuda_version_for, parse_ptx
-from . import cache, toolkit
-from .cpp import build_cpp
-from .logs import failure, parse_log, parse_usage
+from .._describe.needs import PRINTF, CodeNeeds, needs_in
+from .._describe.parameters import Parameter
+from .._describe.ptx import cuda_version_for, parse_ptx
+from . import reflection
+from .cache import Output
+from .jobs import OUR_PREFIX
+from .linking import ambiguous_symbols, assemble, link
+from .logs import parse_log, parse_usage
 from .mangling import source_name
-from .records import Build, Entry, Target, not_found, symbols_named
+from .records import Build, Entry, Target, in_several_files, not_found, symbols_named
+from .resources import resources_in
+from .units import needs_linking, units_of
 
 
 def build(module: Module, target: Target, kernels: Sequence[str]) -> Build:
@@ -22,101 +28,138 @@ def build(module: Module, target: Target, kernels: Sequence[str]) -> Build:
 
     One name that is wrong fails the whole build.
     """
-    paths = {"C++": build_cpp, "PTX": _build_ptx, "cubin": _build_cubin}
-    return paths[module._language](module, target, tuple(kernels))
+    units = units_of(module, target, kernels)
+    files = {part._file: unit for part, unit in units.items()}
+    code = next(iter(units.values()))
+    if len(units) > 1 or needs_linking(code):
+        code = link(files, target)
+        usage = _usage_once_linked(code)
+    else:
+        code = _loadable(code, module, target)
+        usage = parse_usage(code.log)
+
+    if target.cubin and code.cubin:
+        image = Image("cubin", code.cubin, usage=usage)
+        declared = parse_cubin(code.cubin).kernels
+    else:
+        # A driver that compiles the PTX anew does not arrive at these figures.
+        image = Image("ptx", code.text.encode(), module._jit, {} if target.cubin else usage)
+        declared = parse_ptx(code.text, target.parameter_base).kernels
+
+    # Linking adds the device runtime's own kernels and variables.
+    own = [parse_cubin(u.cubin) if u.cubin else parse_ptx(u.text) for u in units.values()]
+    own_kernels = {symbol for found in own for symbol in found.kernels if OUR_PREFIX not in symbol}
+    declared = {symbol: kernel for symbol, kernel in declared.items() if symbol in own_kernels}
+    variables = tuple(dict.fromkeys(symbol for found in own for symbol in found.variables))
+
+    names = _source_names([*declared, *variables])
+    entries = _entries(kernels, declared, code, image.usage)
+    ambiguous = ambiguous_symbols(files)
+    for name, entry in entries.items():
+        if entry.symbol in ambiguous:
+            raise in_several_files("kernel", name)
+    return Build(
+        replace(image, names=names),
+        entries,
+        tuple(sorted(declared.keys() - ambiguous)),
+        variables,
+        code.log,
+        parse_log(code.log),
+        ambiguous,
+    )
 
 
-def _build_cubin(module: Module, target: Target, kernels: Sequence[str]) -> Build:
+def _loadable(code: Output, module: Module, target: Target) -> Output:
+    """Assemble PTX that the driver cannot read or, for its log, that no driver will read."""
+    if code.cubin:
+        return code
     if not target.cubin:
-        raise UnsupportedFeature(
-            "This backend runs PTX, and a cubin holds only machine code for a GPU. Give the kernel "
-            "as CUDA C++ or PTX, or use a GPU backend."
-        )
-    cubin = parse_cubin(module._code)
-    if not target.runs(cubin.architecture):
-        raise CompileError(
-            f"The cubin is for sm_{cubin.architecture}, but the device is "
-            f"sm_{target.architecture}. Build it with -arch=sm_{target.architecture}, or give "
-            "the kernel as C++ or PTX."
-        )
-    image = Image("cubin", module._code)
-    entries = _entries(kernels, cubin.kernels, image)
-    return Build(image, entries, tuple(sorted(cubin.kernels)), cubin.variables)
+        assembled = None if code.log else assemble(code, module._jit, target)
+        return replace(code, log=assembled.log) if assembled else code
 
-
-def _build_ptx(module: Module, target: Target, kernels: Sequence[str]) -> Build:
-    # ptxas refuses what is not ASCII even in a comment. Elsewhere it will refuse the "?" too.
-    code = module._code.decode("ascii", "replace").encode("ascii", "replace")
-    ptx = parse_ptx(code.decode(), target.parameter_base)
-    _check_ptx(ptx, target)
-    log = "" if target.cubin else _assemble(code, ptx, module._jit, target)
-    image = Image("ptx", code, module._jit, parse_usage(log))
-    entries = _entries(kernels, ptx.kernels, image)
-    return Build(image, entries, tuple(sorted(ptx.kernels)), ptx.variables, log, parse_log(log))
-
-
-def _check_ptx(ptx: Ptx, target: Target) -> None:
-    needed = cuda_version_for(ptx.version)
-    if target.cubin and target.driver_version and needed > target.driver_version:
-        raise CompileError(
-            f"PTX {ptx.version[0]}.{ptx.version[1]} needs a driver for CUDA {_dotted(needed)}, but "
-            f"this one is for CUDA {_dotted(target.driver_version)}. Update the driver, make the "
-            "PTX with an older toolkit, or give the kernel as C++ or a cubin."
-        )
-    if ptx.target > target.architecture:
-        raise CompileError(
-            f"The PTX has .target sm_{ptx.target}{ptx.target_suffix}, but the device is only "
-            f"sm_{target.architecture}. gpusched.ptx_header(device_info) gives a header that loads."
-        )
+    major, minor = version = parse_ptx(code.text).version
+    needed = cuda_version_for(version)
+    if not target.driver_version or needed <= target.driver_version:
+        return code
+    # A driver takes the cubins of later compilers of its own major version, but not their PTX.
+    may_assemble = module._language != "PTX" and target.loads(needed // 1000)
+    if may_assemble and (assembled := assemble(code, module._jit, target)):
+        return replace(code, cubin=assembled.cubin, log=f"{code.log}\n{assembled.log}".strip())
+    raise CompileError(
+        f"PTX {major}.{minor} needs a driver for CUDA {_dotted(needed)}, but this one is for CUDA "
+        f"{_dotted(target.driver_version)}. Update the driver, make the PTX with an older toolkit, "
+        "or give the kernel as C++ or a cubin."
+    )
 
 
 def _dotted(cuda_version: int) -> str:
     return f"{cuda_version // 1000}.{cuda_version % 1000 // 10}"
 
 
-def _assemble(code: bytes, ptx: Ptx, jit: JitOptions, target: Target) -> str:
-    """The log of ptxas, for a backend with no driver to run it. Empty if it is not to be had."""
-    linker = toolkit.find_nvjitlink()
-    if linker is None:
-        return ""
-    major, minor = linker.version
-    if cuda_version_for(ptx.version) > major * 1000 + minor * 10:
-        return ""
+def _usage_once_linked(code: Output) -> dict[str, ResourceUsage]:
+    """A kernel needs what the functions that it calls in other files do."""
+    alone, linked = parse_usage(code.log), resources_in(Image("cubin", code.cubin))
+    return {
+        symbol: replace(
+            alone.get(symbol, found.usage),
+            registers=found.usage.registers,
+            shared_bytes=found.usage.shared_bytes,
+            local_bytes=found.usage.local_bytes,
+        )
+        for symbol, found in linked.items()
+        if found.usage
+    }
 
-    architecture = f"{ptx.target}{ptx.target_suffix}" if ptx.target_suffix else target.architecture
-    options = [f"-arch=sm_{jit.target or architecture}", "-no-cache", "-Xptxas=-v"]
-    if jit.optimization_level is not None:
-        options.append(f"-Xptxas=-O{jit.optimization_level}")
-    if jit.max_registers is not None:
-        options.append(f"-maxrregcount={jit.max_registers}")
 
-    key = cache.key_of("nvJitLink", linker.version, options, hashlib.sha256(code).hexdigest())
-    output = cache.load(key)
-    if output is None:
-        try:
-            output = linker.assemble(code, options)
-        except toolkit.Rejected as rejected:
-            raise failure("The PTX does not compile.", rejected.log) from None
-        cache.store(key, output)
-    return output.log
+def _source_names(symbols: Iterable[str]) -> dict[str, str]:
+    return {symbol: name for symbol in symbols if (name := source_name(symbol)) != symbol}
 
 
 def _entries(
-    names: Sequence[str], declared: Mapping[str, Declaration], image: Image
+    names: Sequence[str],
+    declared: Mapping[str, Declaration],
+    code: Output,
+    usage: Mapping[str, ResourceUsage],
 ) -> dict[str, Entry]:
-    entries = {}
-    for name in names:
-        symbols = symbols_named(name, declared)
-        if not symbols:
-            raise CompileError(not_found("kernel", name, map(source_name, declared)))
-        if len(symbols) > 1:
-            raise CompileError(f"{name} is overloaded. Name one of {', '.join(sorted(symbols))}.")
-        kernel = declared[symbols[0]]
-        entries[name] = Entry(
-            symbols[0],
-            kernel.parameters,
-            kernel.required_block,
-            kernel.max_cluster_rank,
-            image.usage.get(symbols[0]),
+    symbols = {name: _symbol(name, declared, code) for name in names}
+    in_ptx = parse_ptx(code.text).kernels if code.ptx else {}
+    needs = needs_in(code.text, in_ptx.keys() & symbols.values())
+    return {
+        name: Entry(
+            symbol,
+            _parameters(name, declared[symbol], in_ptx.get(symbol), code),
+            declared[symbol].required_block,
+            declared[symbol].max_cluster_rank,
+            usage.get(symbol),
+            needs.get(symbol) or CodeNeeds(prints=PRINTF.encode() in code.cubin),
         )
-    return entries
+        for name, symbol in symbols.items()
+    }
+
+
+def _symbol(name: str, declared: Mapping[str, Declaration], code: Output) -> str:
+    symbols = symbols_named(code.lowered.get(name, name), declared)
+    if len(symbols) > 1:
+        raise CompileError(f"{name} is overloaded. Name one of {', '.join(sorted(symbols))}.")
+    if not symbols:
+        message = not_found("kernel", name, map(source_name, declared))
+        if name in code.lowered:
+            message = f"{name} is a variable, or is declared but never defined. {message}"
+        raise CompileError(message)
+    return symbols[0]
+
+
+def _parameters(
+    name: str, declared: Declaration, in_ptx: Declaration | None, code: Output
+) -> tuple[Parameter, ...]:
+    """The best known types at the image's offsets, which can depend on the architecture."""
+    types = reflection.parameter_types(name, code.lowered.get(reflection.probe(name), ""))
+    if types is None or len(types) != len(declared.parameters):
+        agrees = in_ptx is not None and len(in_ptx.parameters) == len(declared.parameters)
+        types = [
+            parameter.type for parameter in (in_ptx if in_ptx and agrees else declared).parameters
+        ]
+    return tuple(
+        replace(parameter, type=ctype)
+        for parameter, ctype in zip(declared.parameters, types, strict=True)
+    )

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from .._describe.errors import CompileError, Diagnostic
 from .._describe.image import Image, ResourceUsage
 from .._describe.info import Dim3
+from .._describe.needs import CodeNeeds
 from .._describe.parameters import Parameter
-from .mangling import source_name
+from .mangling import portable, source_name
 
 _MOST_LISTED = 30
+_TEGRA = (53, 62, 72, 87, 101, 110)  # their machine code runs on no other architecture
 _TOOLKIT_PREFIXES = ("$", "__", "_Z", "cuda::", "cub::", "thrust::", "cooperative_groups::")
 
 
@@ -41,8 +43,13 @@ class Target:
 
     def runs(self, cubin_architecture: int) -> bool:
         """Whether machine code for that architecture runs here."""
-        major, minor = self.compute_capability
-        return major * 10 <= cubin_architecture <= major * 10 + minor
+        if cubin_architecture in _TEGRA:
+            return cubin_architecture == self.architecture
+        return self.architecture // 10 * 10 <= cubin_architecture <= self.architecture
+
+    def loads(self, cuda_major: int) -> bool:
+        """Whether the driver, if there is one, takes the cubins of that version of CUDA."""
+        return not (self.cubin and self.driver_version) or cuda_major <= self.driver_version // 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +61,7 @@ class Entry:
     required_block: Dim3 | None
     max_cluster_rank: int | None
     usage: ResourceUsage | None
+    needs: CodeNeeds = field(default_factory=CodeNeeds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +74,7 @@ class Build:
     variable_symbols: tuple[str, ...]
     log: str = field(default="", repr=False)
     diagnostics: tuple[Diagnostic, ...] = field(default=(), repr=False)
+    ambiguous: frozenset[str] = frozenset()  # symbols that stand for something in several files
 
     @property
     def kernel_names(self) -> tuple[str, ...]:
@@ -78,22 +87,31 @@ class Build:
     @property
     def has_variables(self) -> bool:
         """Whether two loads of the image would differ in state that a program can see."""
-        return bool(self._users_variables())
+        return bool(users_variables(self.variable_symbols))
+
+    def own_symbol(self, symbol: str) -> str | None:
+        """What this image calls a kernel of another build of the same module, if it has it."""
+        if symbol in self.symbols:
+            return symbol
+        return next((own for own in self.symbols if portable(own) == portable(symbol)), None)
 
     def variable(self, name: str) -> str:
         """The symbol of a `__device__` or `__constant__` variable, such as "ns::table"."""
         if found := symbols_named(name, self.variable_symbols):
+            if len(found) > 1 or found[0] in self.ambiguous:
+                raise in_several_files("variable", name)
             return found[0]
-        raise CompileError(not_found("variable", name, self._users_variables()))
+        raise CompileError(not_found("variable", name, users_variables(self.variable_symbols)))
 
-    def _users_variables(self) -> list[str]:
-        # String literals and the toolkit's constants are variables too. A function's statics
-        # start with _ZZ: they have no name to ask for, but they are state.
-        return [
-            name
-            for name in map(source_name, self.variable_symbols)
-            if not name.startswith(_TOOLKIT_PREFIXES) or name.startswith("_ZZ")
-        ]
+
+def users_variables(symbols: Iterable[str]) -> list[str]:
+    """By their names in the source. String literals and the toolkit's constants are left out."""
+    # A function's statics start with _ZZ: they have no name to ask for, but they are state.
+    return [
+        name
+        for name in map(source_name, symbols)
+        if not name.startswith(_TOOLKIT_PREFIXES) or name.startswith("_ZZ")
+    ]
 
 
 def symbols_named(name: str, symbols: Iterable[str]) -> list[str]:
@@ -102,7 +120,15 @@ def symbols_named(name: str, symbols: Iterable[str]) -> list[str]:
     if name in symbols:
         return [name]
     wanted = "".join(name.split()).removeprefix("::")
-    return [symbol for symbol in symbols if source_name(symbol).replace(" ", "") == wanted]
+    return [
+        symbol
+        for symbol in symbols
+        if source_name(symbol).replace(" ", "") == wanted or portable(symbol) == portable(name)
+    ]
+
+
+def in_several_files(what: str, name: str) -> CompileError:
+    return CompileError(f"Several files have a static {what} named {name!r}. Rename one.")
 
 
 def not_found(what: str, name: str, existing: Iterable[str]) -> str:

@@ -7,30 +7,24 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from .._describe.errors import BackendUnavailable, GpuSchedError
-from .cache import Output
-from .logs import parse_log
+from .cache import Output, stamp
+from .jobs import Rejected
+from .locations import header_folders, prefer_wheel
+from .logs import errors_in
+from .records import Target
 
 INSTALL_HINT = (
     'In a gpusched checkout, run `pip install ".[cu13]"`, or ".[cu12]" with a CUDA 12 driver.'
 )
 
 # One header from each of the packages that the toolkit's headers are split between.
-_LANDMARKS = ("cuda_fp16.h", "cub/version.cuh", "nv/target", "crt/mma.h")
-
-
-class Rejected(Exception):
-    """A compiler refused its input."""
-
-    def __init__(self, log: str) -> None:
-        super().__init__(log)
-        self.log = log
+_LANDMARKS = ("cuda_fp16.h", "cub/version.cuh", "nv/target", "crt/mma.h", "curand_kernel.h")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,45 +70,69 @@ class Nvrtc:
                 for name in names
             }
             ptx = fetch(api.nvrtcGetPTXSize, api.nvrtcGetPTX).rstrip(b"\0")
-            return Output(log, lowered, ptx, fetch(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN))
+            cubin = fetch(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)
+            return Output(log, lowered, ptx, cubin, "nvrtc")
         finally:
             api.nvrtcDestroyProgram(program)
 
 
+class LinkInput(NamedTuple):
+    kind: Literal["PTX", "CUBIN", "LIBRARY"]
+    code: bytes
+    name: str
+
+
 @dataclass(frozen=True, slots=True)
 class NvJitLink:
-    """The linker, which is how ptxas is reached with no driver."""
+    """The linker, which is also how ptxas is reached with no driver."""
 
     api: Any
     version: tuple[int, int]
 
-    def assemble(self, ptx: bytes, options: Sequence[str]) -> Output:
-        """Run ptxas for the sake of its log. Raises `Rejected`."""
+    def link(self, inputs: Sequence[LinkInput], options: Sequence[str]) -> Output:
+        """Make a cubin. Raises `Rejected`."""
         api = self.api
         try:
             handle = api.create(len(options), list(options))
         except api.nvJitLinkError as error:
             raise Rejected(f"error: nvJitLink refuses {' '.join(options)} ({error})") from error
 
-        def fetch(size_of: Callable[..., int], copy: Callable[..., None]) -> str:
+        def fetch(size_of: Callable[..., int], copy: Callable[..., None]) -> bytes:
             buffer = bytearray(size_of(handle) + 1)
             copy(handle, buffer)
-            return _text(buffer)
+            return bytes(buffer[:-1])
 
         try:
             refusal = ""
             try:
-                api.add_data(handle, api.InputType.PTX, ptx + b"\0", len(ptx) + 1, "kernel.ptx")
+                for kind, code, name in inputs:
+                    data = code + b"\0" if kind == "PTX" else code
+                    input_type = getattr(api.InputType, kind)
+                    api.add_data(handle, input_type, data, len(data), ascii(name)[1:-1])
                 api.complete(handle)
             except api.nvJitLinkError as error:
                 refusal = str(error)
-            errors = fetch(api.get_error_log_size, api.get_error_log)
-            # An undefined function is logged, but the link is called a success.
-            if refusal or any(found.severity == "error" for found in parse_log(errors)):
+            errors = _text(fetch(api.get_error_log_size, api.get_error_log))
+            # An undefined function may be logged although the link is called a success.
+            if refusal or errors_in(errors):
                 raise Rejected(errors or refusal)
-            return Output(f"{errors}\n{fetch(api.get_info_log_size, api.get_info_log)}".strip())
+            log = f"{errors}\n{_text(fetch(api.get_info_log_size, api.get_info_log))}".strip()
+            return Output(log, cubin=fetch(api.get_linked_cubin_size, api.get_linked_cubin))
         finally:
             api.destroy(handle)
+
+
+def nvrtc_for(target: Target) -> Nvrtc:
+    """NVRTC, if the target's driver loads its code. Raises `BackendUnavailable`."""
+    nvrtc = find_nvrtc()
+    major, minor = nvrtc.version
+    if not target.loads(major):
+        raise BackendUnavailable(
+            f"NVRTC is from CUDA {major}.{minor}, and a CUDA 12 driver cannot load its code. "
+            "Update the driver or, in a gpusched checkout, run `pip uninstall nvidia-cuda-nvrtc "
+            'nvidia-nvjitlink` and then `pip install ".[cu12]"`.'
+        )
+    return nvrtc
 
 
 @functools.cache
@@ -129,6 +147,7 @@ def find_nvrtc() -> Nvrtc:
             f"be imported ({error}). {INSTALL_HINT}"
         ) from error
     try:
+        prefer_wheel("nvrtc")
         _, major, minor = api.nvrtcVersion()
         library = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
     except (RuntimeError, OSError) as error:
@@ -137,12 +156,13 @@ def find_nvrtc() -> Nvrtc:
             f"{INSTALL_HINT}"
         ) from error
 
-    candidates = list(_header_candidates(pathfinder, library))
-    folders, stamps = [], [_stamp(library)]
+    candidates = [library.parent.parent / "include", *header_folders(major)]
+    candidates = [place for folder in candidates for place in (folder / "cccl", folder)]
+    folders, stamps = [], [str(library), stamp(library)]
     for landmark in _LANDMARKS:
         if folder := next((place for place in candidates if (place / landmark).is_file()), None):
             folders.append(folder)
-            stamps.append(_stamp(folder / landmark))
+            stamps += str(folder), stamp(folder / landmark)
     architectures = tuple(_value(api.nvrtcGetSupportedArchs()))
     identity = (major, minor, *stamps)
     return Nvrtc(api, (major, minor), architectures, tuple(dict.fromkeys(folders)), identity)
@@ -154,30 +174,11 @@ def find_nvjitlink() -> NvJitLink | None:
     try:
         from cuda.bindings import nvjitlink as api
 
+        prefer_wheel("nvJitLink")
         major, minor = api.version()
     except Exception:  # the bindings' errors for a missing library have no common base
         return None
     return NvJitLink(api, (major, minor))
-
-
-def _header_candidates(pathfinder: Any, library: Path) -> Iterator[Path]:
-    """Where headers may be, starting with those that came with this very NVRTC."""
-    folders = [library.parent.parent / "include"]
-    for package in ("cudart", "cccl", "nvcc"):
-        # An older pathfinder knows fewer packages.
-        with suppress(AttributeError, RuntimeError):
-            if found := pathfinder.find_nvidia_header_directory(package):
-                folders.append(Path(found))
-    toolkits = os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda"
-    folders += [Path(toolkit, "include") for toolkit in toolkits if toolkit]
-    for folder in folders:
-        yield folder / "cccl"
-        yield folder
-
-
-def _stamp(file: Path) -> tuple[str, int, int]:
-    status = file.stat()
-    return str(file), status.st_size, status.st_mtime_ns
 
 
 def _value(result: tuple[Any, ...]) -> Any:

@@ -12,8 +12,8 @@ from .info import Dim3
 from .parameters import CType, Kind, Parameter
 
 _ELF_MAGIC = b"\x7fELF"
-_FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _MACHINE_CUDA = 190
+_RELOCATABLE = b"\x01\x00"  # the type of an ELF file, which is at its byte 16
 
 _HEADER = struct.Struct("<8xB9xH12xQQI2xHHHHH")
 _SEGMENT = struct.Struct("<8xQ16xQ16x")
@@ -22,6 +22,7 @@ _SYMBOL = struct.Struct("<IBBH16x")
 
 _SYMBOL_TABLE, _NO_BITS = 2, 8
 _OBJECT, _FUNCTION, _CUDA_OBJECT = 1, 2, 13
+_LINKAGES = {0: "", 1: "visible"}
 _IS_KERNEL = 0x10
 _VARIABLE_SECTIONS = (".nv.global", ".nv.global.init", ".nv.constant3")
 
@@ -46,6 +47,7 @@ class Cubin:
     architecture: int
     kernels: dict[str, Declaration]
     variables: tuple[str, ...]
+    linkages: dict[str, str]  # of each function and variable, in the words of PTX
 
 
 class _Section(NamedTuple):
@@ -57,11 +59,6 @@ class _Section(NamedTuple):
 
 def parse_cubin(data: bytes) -> Cubin:
     """Read the declarations, having checked that all that the file points to lies within it."""
-    if data.startswith(_FATBIN_MAGIC):
-        raise CompileError(
-            "This is a fatbin, not a cubin. Extract one with `cuobjdump -xelf all`, or build one "
-            "with `nvcc -cubin`."
-        )
     if not _ELF_MAGIC.startswith(data[:4]):
         raise CompileError(
             f"This is not a cubin: it starts with {data[:8]!r}, not an ELF header. Build one with "
@@ -73,6 +70,11 @@ def parse_cubin(data: bytes) -> Cubin:
         raise CompileError(
             f"The cubin is corrupt ({error}). Build it again, and copy it as binary data."
         ) from error
+
+
+def is_relocatable(cubin: bytes) -> bool:
+    """Whether it must be linked before it can be loaded."""
+    return cubin[16:18] == _RELOCATABLE
 
 
 def _parse(data: bytes) -> Cubin:
@@ -93,14 +95,19 @@ def _parse(data: bytes) -> Cubin:
     sections = _sections(data, _slice(data, sections_at, section_count * section_size), names_index)
     by_name = {section.name: section for section in sections}
 
-    kernels, variables = {}, []
-    for name, kind, other, section in _symbols(sections):
+    kernels, variables, linkages = {}, [], {}
+    for name, info, other, section in _symbols(sections):
+        binding, kind = divmod(info, 16)
+        is_variable = kind in (_OBJECT, _CUDA_OBJECT) and section.name in _VARIABLE_SECTIONS
         if kind == _FUNCTION and other & _IS_KERNEL:
             kernels[name] = _declaration(by_name[f".nv.info.{name}"].data)
-        elif kind in (_OBJECT, _CUDA_OBJECT) and section.name in _VARIABLE_SECTIONS:
+        elif is_variable:
             variables.append(name)
+        if is_variable or kind == _FUNCTION:
+            linkages[name] = _LINKAGES.get(binding, "weak")
     # The architecture moved up a byte in version 8 of the format.
-    return Cubin((flags >> 8 if abi >= 8 else flags) & 0xFF, kernels, tuple(variables))
+    architecture = (flags >> 8 if abi >= 8 else flags) & 0xFF
+    return Cubin(architecture, kernels, tuple(variables), linkages)
 
 
 def _require(data: bytes, start: int, size: int) -> None:
@@ -138,14 +145,14 @@ def _is_scratch(section_name: str) -> bool:
 
 
 def _symbols(sections: list[_Section]) -> Iterator[tuple[str, int, int, _Section]]:
-    """Each defined symbol's name, type, flags and section."""
+    """Each defined symbol's name, binding and type, flags and section."""
     table = next((section for section in sections if section.type == _SYMBOL_TABLE), None)
     if table is None:
         raise ValueError("it has no symbol table")
     names = sections[table.link].data
     for name_at, info, other, index in _SYMBOL.iter_unpack(table.data):
         if 0 < index < len(sections):
-            yield _string(names, name_at), info & 0xF, other, sections[index]
+            yield _string(names, name_at), info, other, sections[index]
 
 
 def _declaration(info: bytes) -> Declaration:

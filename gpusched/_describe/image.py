@@ -32,10 +32,12 @@ class ResourceUsage:
 class Image:
     """A cubin, or ASCII PTX with no final NUL.
 
-    `usage` is keyed by kernel symbol. It is empty when ptxas has not seen the code.
+    `usage` is keyed by kernel symbol. It is empty when ptxas has not seen the code. `names`
+    has what the source calls each symbol that C++ has mangled, for messages.
     """
 
     format: Literal["cubin", "ptx"]
     code: bytes = field(repr=False)
     jit: JitOptions = field(default_factory=JitOptions)
     usage: Mapping[str, ResourceUsage] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -2,40 +2,50 @@
 
 from __future__ import annotations
 
-import codecs
 import copy
 import hashlib
 import os
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
+from . import from_cupy, includes
 from .attributes import LaunchAttributes
 from .dimensions import as_dim3, as_integer
-from .errors import UnsupportedFeature, ValidationCode, ValidationError, require_instance, shown
+from .errors import require_instance
 from .image import JitOptions
 from .signature import parse_signature
+from .sources import (
+    Compiler,
+    Language,
+    bad_option,
+    bad_source,
+    check_compiler,
+    check_name,
+    checked_code,
+    checked_options,
+    checked_paths,
+    jit_option,
+    read_file,
+)
 from .tokens import token_for
 
-Language = Literal["C++", "PTX", "cubin"]
-
-MAX_BYTES: dict[Language, int] = {"C++": 16 << 20, "PTX": 64 << 20, "cubin": 256 << 20}
-MAX_NAME_LENGTH = 16384
-
-_SUFFIXES: dict[str, Language] = {".cu": "C++", ".cuh": "C++", ".ptx": "PTX", ".cubin": "cubin"}
 _NO_JIT_OPTIONS = JitOptions()
+_RELOCATION = re.compile(r"\s*(?:-rdc|--relocatable-device-code|-dc|--device-c)(?:[=\s]|$)")
 
 
 class Module:
     """Kernels that share one compile, and their `__device__` and `__constant__` variables.
 
-    `source` is CUDA C++ and `options` are NVRTC's. Nothing is compiled until a scheduler needs it.
+    `source` is CUDA C++ and `options` are its compiler's. "auto" is NVRTC or, for what that cannot
+    take, nvcc. Nothing is compiled until a scheduler needs it.
     """
 
-    def __init__(self, source: str, *, options: Sequence[str] = ()) -> None:
-        self._describe("C++", source, options=options)
+    def __init__(
+        self, source: str, *, options: Sequence[str] = (), compiler: Compiler = "auto"
+    ) -> None:
+        self._describe("C++", source, options=options, compiler=compiler)
 
     @classmethod
     def from_ptx(
@@ -48,31 +58,49 @@ class Module:
     ) -> Self:
         """Describe PTX. The keywords steer the driver's compiler; `target=90` means sm_90."""
         jit = JitOptions(
-            _jit_option("optimization_level", optimization_level, 0, 4),
-            _jit_option("max_registers", max_registers, 1, 255),
-            _jit_option("target", target, 50, 999),
+            jit_option("optimization_level", optimization_level, 0, 4),
+            jit_option("max_registers", max_registers, 1, 255),
+            jit_option("target", target, 50, 999),
         )
         return cls.__new__(cls)._describe("PTX", text, jit=jit)
 
     @classmethod
     def from_cubin(cls, data: bytes | bytearray | memoryview) -> Self:
-        """Describe machine code that was compiled for the device's architecture."""
+        """Describe machine code that was compiled for the device's architecture, or a fatbin."""
         return cls.__new__(cls)._describe("cubin", data)
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], *, options: Sequence[str] = ()) -> Self:
-        """Read a .cu, .cuh, .ptx or .cubin file now. `#include "x.h"` looks beside it."""
-        if not isinstance(path, str | os.PathLike):
-            raise _bad_source(f"from_file takes a path, not {type(path).__name__}.")
-        file = Path(os.fsdecode(path)).absolute()
-        language = _SUFFIXES.get(file.suffix.lower())
-        if language is None:
-            raise _bad_source(
-                f"Cannot tell what {shown(file.name)} holds: from_file reads "
-                f"{', '.join(_SUFFIXES)}. Rename it, or read it yourself and pass its contents."
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        options: Sequence[str] = (),
+        compiler: Compiler = "auto",
+    ) -> Self:
+        """Read a .cu, .cuh, .ptx, .cubin or .fatbin file now. `#include "x.h"` looks beside it."""
+        language, code, file = read_file(path)
+        return cls.__new__(cls)._describe(
+            language, code, options=options, compiler=compiler, path=file
+        )
+
+    @classmethod
+    def from_files(
+        cls,
+        paths: Iterable[str | os.PathLike[str]],
+        *,
+        options: Sequence[str] = (),
+        compiler: Compiler = "auto",
+    ) -> Self:
+        """Read several files now, to be linked. `options` and `compiler` are for the C++ ones."""
+        options = checked_options(options)
+        relocatable = [*(o for o in options if not _RELOCATION.match(o)), "-rdc=true"]
+        parts = [
+            Module.__new__(Module)._describe(
+                language, code, options=relocatable if language == "C++" else (), path=file
             )
-        code = _read(file, MAX_BYTES[language] + 1)
-        return cls.__new__(cls)._describe(language, code, options=options, path=str(file))
+            for language, code, file in map(read_file, checked_paths(paths))
+        ]
+        return cls.__new__(cls)._describe("linked", b"", compiler=compiler, parts=parts)
 
     def kernel(self, name: str, *, signature: str | None = None) -> Kernel:
         """One of this module's kernels. `name` may be C++, as in "ns::scale<float>"."""
@@ -84,22 +112,49 @@ class Module:
         code: object,
         *,
         options: Sequence[str] = (),
+        compiler: Compiler = "auto",
         jit: JitOptions = _NO_JIT_OPTIONS,
         path: str | None = None,
+        parts: Sequence[Module] = (),
+        instances: Sequence[str] = (),
     ) -> Self:
+        check_compiler(compiler)
         self._language = language
-        self._code = _checked_code(language, code, path)
-        self._options = _checked_options(options)
-        if self._options and language != "C++":
-            raise _bad_option(f"`options` are for the C++ compiler, but {path} is {language}.")
+        self._code = checked_code(language, code, path)
+        self._options = checked_options(options)
+        if (self._options or compiler != "auto") and language not in ("C++", "linked"):
+            raise bad_option(
+                f"`options` and `compiler` are for C++, but {path} is {language}. Leave them out."
+            )
+        self._compiler = compiler
         self._jit = jit
         self._path = path
+        self._file = path or "kernel.cu"
+        self._parts = tuple(parts)
+        self._instances = tuple(instances)  # of templates, to compile whatever is asked for
         self._requested: list[str] = []
-        # Only C++ depends on where it lies, through what it includes.
-        place = path if language == "C++" else None
-        self._key = _digest((language, self._options, jit, place), self._code)
-        self._token = token_for(self._key)
+        self._values: Mapping[str, bytes] = {}  # for variables to start with, by symbol
+
+        facts: list[object] = [language, self._options, compiler, jit, self._instances]
+        facts += (part._key for part in parts)
+        if language == "C++":
+            # C++ read again after a header has changed is another module. The times count too, as
+            # this one may have been compiled between an edit and its undoing.
+            headers = self._headers()
+            facts += path, headers.digests(), headers.edited_at
+        self._set_key(_digest(facts, self._code))
         return self
+
+    def _set_key(self, key: str) -> None:
+        self._key = key
+        self._token = token_for(key)
+
+    def _headers(self) -> includes.Headers:
+        return includes.scan(self._code, Path(self._file).parent, self._options)
+
+    def _texts(self) -> list[bytes]:
+        """The code, and the user's headers that it may include."""
+        return [self._code, *(self._headers().contents.values() if self._language == "C++" else ())]
 
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, Module) else NotImplemented
@@ -111,20 +166,30 @@ class Module:
         return f"<Module of {self._origin()}>"
 
     def _origin(self) -> str:
+        if len(self._parts) > 1:
+            return f"{self._parts[0]._origin()} and {len(self._parts) - 1} more"
+        if self._parts:
+            return self._parts[0]._origin()
         return Path(self._path).name if self._path else f"{self._language} {self._key[:8]}"
 
 
 class Kernel:
     """A `__global__` function. Describing one makes no CUDA call, so it is safe at import.
 
-    `name` may be C++, as in "ns::scale<float>". `options` are NVRTC's. `signature` is a C parameter
-    list, which may state extents: "const float x[n], float y[n], int n".
+    `name` may be C++, as in "ns::scale<float>". `options` and `compiler` are those of `Module`.
+    `signature` is a C parameter list, which may state extents: "const float x[n], int n".
     """
 
     def __init__(
-        self, source: str, name: str, *, options: Sequence[str] = (), signature: str | None = None
+        self,
+        source: str,
+        name: str,
+        *,
+        options: Sequence[str] = (),
+        compiler: Compiler = "auto",
+        signature: str | None = None,
     ) -> None:
-        self._describe(Module(source, options=options), name, signature)
+        self._describe(Module(source, options=options, compiler=compiler), name, signature)
 
     @classmethod
     def from_ptx(
@@ -157,14 +222,16 @@ class Kernel:
         name: str,
         *,
         options: Sequence[str] = (),
+        compiler: Compiler = "auto",
         signature: str | None = None,
     ) -> Self:
-        """A kernel of a .cu, .cuh, .ptx or .cubin file, which is read now."""
-        return cls.__new__(cls)._describe(Module.from_file(path, options=options), name, signature)
+        """A kernel of a .cu, .cuh, .ptx, .cubin or .fatbin file, which is read now."""
+        module = Module.from_file(path, options=options, compiler=compiler)
+        return cls.__new__(cls)._describe(module, name, signature)
 
     @classmethod
     def from_cupy(cls, raw_kernel: Any, *, signature: str | None = None) -> Self:
-        """Take over the code, name and options of a `cupy.RawKernel`."""
+        """Take over a `cupy.RawKernel`: its code, its options and what its variables hold now."""
         kernel = cls.__new__(cls)._describe(_cupy_module(raw_kernel), raw_kernel.name, signature)
         if raw_kernel.enable_cooperative_groups:
             return kernel.with_defaults(attrs=LaunchAttributes().cooperative())
@@ -204,7 +271,7 @@ class Kernel:
         return self._signature
 
     def _describe(self, module: Module, name: str, signature: str | None) -> Self:
-        _check_name(name)
+        check_name(name)
         self._module = module
         self._name = name
         self._signature = signature
@@ -233,133 +300,32 @@ class Kernel:
         return f"<Kernel {name} of {self._module._origin()}>"
 
 
-def _digest(facts: tuple[object, ...], code: bytes = b"") -> str:
+def _digest(facts: Sequence[object], code: bytes = b"") -> str:
     digest = hashlib.sha256(ascii(facts).encode())
     digest.update(code)
     return digest.hexdigest()
 
 
-def _bad_source(message: str, **details: int) -> ValidationError:
-    return ValidationError(message, code=ValidationCode.SOURCE, **details)
-
-
-def _bad_option(message: str) -> ValidationError:
-    return ValidationError(message, code=ValidationCode.OPTION)
-
-
-def _read(file: Path, at_most: int) -> bytes:
-    try:
-        if file.exists() and not file.is_file():  # opening a pipe would wait for its writer
-            raise OSError("it is not a regular file")
-        with file.open("rb") as stream:
-            return stream.read(at_most)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise _bad_source(f"Cannot read {file}: {reason}.") from error
-
-
-def _checked_code(language: Language, code: object, path: str | None) -> bytes:
-    subject = path or ("The cubin" if language == "cubin" else f"The {language} source")
-    if isinstance(code, str) and language != "cubin":
-        code = code.encode(errors="replace")
-    if not isinstance(code, bytes | bytearray | memoryview):
-        raise _bad_source(
-            f"{subject} must be {'bytes' if language == 'cubin' else 'a string'}, not "
-            f"{type(code).__name__}. To read a file, use from_file."
-        )
-    size, limit = memoryview(code).nbytes, MAX_BYTES[language]
-    if size > limit:
-        raise _bad_source(
-            f"{subject} exceeds the limit of {limit >> 20} MiB. Split it into several modules.",
-            requested=size,
-            limit=limit,
-        )
-    if language == "cubin":
-        return bytes(code)
-
-    # Compilers hand out PTX with its C terminator.
-    text = bytes(code).removeprefix(codecs.BOM_UTF8).rstrip(b"\0")
-    if b"\0" in text:
-        line = text.count(b"\n", 0, text.index(b"\0")) + 1
-        raise _bad_source(
-            f"{subject} has a NUL character on line {line}, where the compiler would stop reading. "
-            r"Write \0 in a raw string, save a UTF-16 file as UTF-8, or give a cubin to from_cubin."
-        )
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-
-
-def _checked_options(options: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(options, str):
-        raise _bad_option(
-            f"`options` takes a string for each option. Write options={shown(options.split())}."
-        )
-    if not isinstance(options, Sequence):
-        raise _bad_option(f"`options` must be a list of strings, not {type(options).__name__}.")
-    for option in options:
-        if not isinstance(option, str) or not option.isprintable():
-            raise _bad_option(
-                "Each compiler option must be a string with no NUL or other control character, "
-                f'such as "-DTILE=16", but one is {shown(option)}.'
-            )
-    return tuple(options)
-
-
-def _check_name(name: str) -> None:
-    if not isinstance(name, str) or not name.strip():
-        raise _bad_source(
-            f"A kernel's name must be that of its __global__ function, not {shown(name)}."
-        )
-    if len(name) > MAX_NAME_LENGTH or not name.isprintable():
-        fault = "a NUL character" if "\0" in name else "a line break or other control character"
-        if len(name) > MAX_NAME_LENGTH:
-            fault = f"more than {MAX_NAME_LENGTH} characters"
-        raise _bad_source(
-            f"The kernel name {shown(name)} has {fault}. Give the function's name alone, "
-            "after the source."
-        )
-
-
-def _jit_option(name: str, value: object, least: int, most: int) -> int | None:
-    if value is None:
-        return None
-    with suppress(ValidationError):
-        if least <= (number := as_integer(value, name)) <= most:
-            return number
-    example = ", such as 90 for sm_90" if name == "target" else ""
-    raise _bad_option(
-        f"`{name}` must be an integer from {least} to {most}{example}, not {shown(value)}."
-    )
-
-
 def _cupy_module(raw: Any) -> Module:
     if not any(base.__name__ == "RawKernel" for base in type(raw).__mro__):
-        raise _bad_source(
-            f"from_cupy takes a cupy.RawKernel, not {type(raw).__name__}. For a RawModule, write "
-            "Module(raw.code, options=raw.options)."
+        raise bad_source(
+            f"from_cupy takes a cupy.RawKernel, not {type(raw).__name__}. For a RawModule, pass "
+            "one of its kernels: raw.get_function(name)."
         )
     state = raw.__getstate__()  # some settings are not attributes
     if state.get("file_path"):
-        return Module.from_file(state["file_path"])
-
-    obstacle = None
-    if raw.backend != "nvrtc":
-        obstacle = "is compiled by nvcc. Build it with `nvcc -cubin` and use Kernel.from_cubin"
-    elif state.get("jitify"):
-        obstacle = "uses Jitify. Include <cuda/std/...> headers instead, and drop jitify=True"
-    elif state.get("translate_cucomplex"):
-        obstacle = "uses translate_cucomplex. Drop that: <cuComplex.h> works as it is"
-    elif state.get("name_expressions") and raw.name.startswith("_Z"):
-        obstacle = (
-            "has only a mangled name. Use Kernel(raw.code, name, options=raw.options) with one of "
-            + ", ".join(state["name_expressions"])
+        module = Module.from_file(state["file_path"])
+    else:
+        module = Module.__new__(Module)._describe(
+            "C++",
+            raw.code,
+            options=from_cupy.options_of(raw),
+            compiler="nvcc" if raw.backend == "nvcc" else "auto",
+            instances=state.get("name_expressions") or (),
         )
-    if obstacle:
-        raise UnsupportedFeature(f"Cannot take over the CuPy kernel {raw.name}: it {obstacle}.")
-
-    # CuPy adds these to every kernel's own options, so the same bits need them.
-    options = [option for option in raw.options if not option.lstrip("-").startswith("ftz")]
-    options += ["-ftz=true", "--device-as-default-execution-space"]
-    cupy = sys.modules.get("cupy")
-    if cupy and cupy.__file__ and "cupy/" in raw.code:
-        options.append(f"-I{Path(cupy.__file__).parent / '_core' / 'include'}")
-    return Module(raw.code, options=options)
+    if values := from_cupy.variables_of(raw, module._texts()):
+        module._values = values
+        module._set_key(
+            _digest([module._key, *map(len, values.values()), *values], b"".join(values.values()))
+        )
+    return module

@@ -9,6 +9,7 @@ from .cubin import Declaration
 from .errors import CompileError, Diagnostic, require_instance
 from .info import DeviceInfo
 from .parameters import CType, Kind, Parameter
+from .ptx_statements import NAME, without_comments
 
 # Every device runs PTX written for an earlier one. Each target comes with a version of PTX that
 # any CUDA 12 or later driver for such a device reads.
@@ -18,24 +19,22 @@ _TARGETS = {
     120: "8.7",
 }
 
-_NAME = r"[A-Za-z_$%][\w$]*+"
 _NUMBER = r"(?:0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,32}|0[0-7]{0,11}|[1-9][0-9]{0,9})(?![0-9])"
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
 _HEADER = re.compile(
     r"\.version\s+(\d{1,3})\.(\d{1,3})\s+\.target\s[\w\s,]{0,80}?(?:sm|compute)_(\d{2,3})([af]?)"
 )
 _ENTRY = re.compile(
-    rf"\.entry\s+(?P<name>{_NAME})\s*+(?:\((?P<parameters>[^()]*+)\))?"
+    rf"\.entry\s+(?P<name>{NAME})\s*+(?:\((?P<parameters>[^()]*+)\))?"
     r'(?P<directives>(?:\.pragma[\s",]*+;|(?!\.entry\b)[^{;()])*+)(?P<end>.?)'
 )
 _PARAMETER = re.compile(
-    rf"\s*\.param(?P<words>(?:\s*\.align\s+{_NUMBER}|\s*\.\w++)++)\s+{_NAME}"
+    rf"\s*\.param(?P<words>(?:\s*\.align\s+{_NUMBER}|\s*\.\w++)++)\s+{NAME}"
     rf"\s*(?:\[\s*(?P<count>{_NUMBER})\s*\]\s*)?"
 )
 _VARIABLE = re.compile(
     r"\.(?<![\w$:]\.)(?:global|const)\s*"
     r"(?:\.attribute\s*\([^;]{0,80}?\)+\s*|\.align\s+\w++\s*|\.\w++\s*){1,8}+"
-    rf"(?P<names>{_NAME}[^;=()]{{0,4096}}+)[;=]"
+    rf"(?P<names>{NAME}[^;=()]{{0,4096}}+)[;=]"
 )
 _SCALAR = re.compile(r"\.(b|u|s|f|bf)(8|16|32|64|128)(x2)?\b")
 
@@ -74,7 +73,7 @@ def parse_ptx(text: str, parameter_base: int = 0) -> Ptx:
 
     Parameters are aligned in the device's constant bank, where they start at `parameter_base`.
     """
-    text = _COMMENT_OR_STRING.sub(_blank, text)
+    text = without_comments(text)
     header = _HEADER.search(text)
     if header is None:
         raise _error(
@@ -95,14 +94,10 @@ def parse_ptx(text: str, parameter_base: int = 0) -> Ptx:
     variables = [
         name
         for declared in _VARIABLE.finditer(text)
-        for name in re.findall(rf"(?:^|,)\s*({_NAME})", declared["names"])
+        for name in re.findall(rf"(?:^|,)\s*({NAME})", declared["names"])
     ]
     major, minor, target = map(int, header.group(1, 2, 3))
     return Ptx((major, minor), target, header[4], kernels, tuple(variables))
-
-
-def _blank(match: re.Match[str]) -> str:
-    return '""' if match[0][0] == '"' else " " + "\n" * match[0].count("\n")
 
 
 def _error(message: str, *, line: int, kernel: str | None = None) -> CompileError:

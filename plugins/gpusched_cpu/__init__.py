@@ -26,8 +26,9 @@ def _load() -> type[CpuBackend]:
         import llvmlite.binding  # noqa: F401
     except (ImportError, OSError) as error:
         raise BackendUnavailable(
-            f"The cpu backend needs llvmlite ({error}). "
-            f'In a gpusched checkout, run `pip install ".[cpu]"`.'
+            f"The cpu backend needs llvmlite ({error}). Run `pip install llvmlite`, which suits "
+            'any CUDA. With no CUDA extra yet, `pip install ".[cpu]"` in a gpusched checkout '
+            "brings a compiler too."
         ) from error
     from ._backend import CpuBackend
 

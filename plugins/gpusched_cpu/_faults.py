@@ -44,9 +44,7 @@ def explain(run: Run, status: Status) -> DeviceFault:
             problem += f" (`{site.instruction.name}`, PTX line {site.instruction.line})"
     width, height, _ = run.spec.block
     thread = index % width, index // width % height, index // width // height
-    return DeviceFault(
-        f"{program.kernel.name}: block {tuple(state.ctaid)}, thread {thread}: {problem}."
-    )
+    return DeviceFault(f"{program.name}: block {tuple(state.ctaid)}, thread {thread}: {problem}.")
 
 
 def _problem(run: Run, site: Site) -> str:

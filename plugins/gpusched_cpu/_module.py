@@ -24,7 +24,7 @@ from ._ptx.tokens import encode
 class CompiledKernel:
     program: Program
     code: MachineCode
-    variables: dict[str, Allocation]
+    variables: dict[str, Allocation]  # by their names in the source
 
 
 class LoadedModule:
@@ -76,8 +76,8 @@ class LoadedModule:
         found = self.syntax.scope.find(item.text)
         if not isinstance(found, Declaration | Function) or found not in self._addresses:
             raise UnsupportedFeature(
-                f"The cpu backend cannot take the address of `{item.text}`, which this module "
-                f"does not define in global or constant memory."
+                f"The cpu backend cannot take the address of `{self._name(item.text)}`, which "
+                "this module does not define in global or constant memory."
             )
         return self._addresses[found] + item.offset >> 8 * (item.byte or 0)
 
@@ -90,13 +90,17 @@ class LoadedModule:
             )
         with self._lock:
             if symbol not in self._kernels:
-                program = Program(self.syntax, functions[symbol], self._addresses)
+                program = Program(self.syntax, functions[symbol], self._addresses, self.image.names)
                 translate(program)
                 define_entry(program)
                 code = MachineCode(str(program.unit), KERNEL_ENTRY)
                 program.unit.functions.clear()
-                self._kernels[symbol] = CompiledKernel(program, code, self.variables)
+                variables = {self._name(name): at for name, at in self.variables.items()}
+                self._kernels[symbol] = CompiledKernel(program, code, variables)
             return self._kernels[symbol]
+
+    def _name(self, symbol: str) -> str:
+        return self.image.names.get(symbol, symbol)
 
     def drop_code(self) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpusched
+from compile.samples import require_nvcc
 from gpusched._compile import Target, build
 
 RECORDED = Path(__file__).parents[1] / "data" / "launch-verdicts"
@@ -261,3 +262,36 @@ def test_a_missing_compiler_exits_with_3_and_ptx_is_checked_as_far_as_it_can_be(
     assert "unchecked  instructions, registers" in check(**ptx).out
     result = check("--json", "--block", 129, **ptx)
     assert (result.status, kernels_in(result)["k"]["registers"]) == (1, None)
+
+
+def test_advice_is_given_in_flags_and_they_work(check, tmp_path):
+    (tmp_path / "far").mkdir()
+    (tmp_path / "far" / "f.h").write_text("__device__ int f();")
+    (tmp_path / "f.cu").write_text("__device__ int f() { return 1; }")
+    code = '#include "f.h"\n__global__ void c() {}\n__global__ void k() { c<<<f(), 1>>>(); }'
+    flags = []
+    for advice, more in [
+        ("-I /its/folder", ["-I", tmp_path / "far"]),
+        ("`-- -rdc=true`", ["--", "-rdc=true"]),
+    ]:
+        assert advice in check("--compiler=nvrtc", *flags, code=code).err
+        flags += more
+    assert "--link FILE" in check(*flags, code=code).err
+    linked = check("--json", "--link", tmp_path / "f.cu", *flags, code=code)
+    assert list(kernels_in(linked)) == ["c", "k"]
+
+
+def test_a_whole_program_is_checked_with_nvcc(check):
+    require_nvcc()
+    code = """
+    template <class T> __global__ void t(T*) {}
+    __global__ void k(const float*) {}
+    __global__ void k(int*) {}
+    int main() { t<<<1, 1>>>((short*)0); }"""
+    assert "--compiler auto" in check("--compiler", "nvrtc", code=code).err
+    kernels = kernels_in(check("--json", code=code))
+    assert {name: kernel["parameters"] for name, kernel in kernels.items()} == {
+        "_Z1kPKf": ["const float*"],
+        "_Z1kPi": ["int*"],
+        "t<short>": ["short*"],
+    }

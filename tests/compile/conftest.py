@@ -1,7 +1,9 @@
 import pytest
 
+from compile.samples import require_nvcc
 from gpusched import BackendUnavailable
-from gpusched._compile import toolkit
+from gpusched._compile import nvcc as nvcc_job
+from gpusched._compile import nvcc_search, toolkit
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +25,29 @@ def nvrtc():
 @pytest.fixture(scope="session")
 def nvjitlink():
     return toolkit.find_nvjitlink() or pytest.skip("nvJitLink is not installed")
+
+
+@pytest.fixture(scope="session")
+def nvcc():
+    return require_nvcc()
+
+
+@pytest.fixture
+def no_nvcc(monkeypatch):
+    monkeypatch.setattr(nvcc_search, "nvcc_candidates", list)
+
+
+@pytest.fixture
+def nvcc_runs(nvcc, monkeypatch):
+    """A list that grows by one with each compile by nvcc."""
+    runs, real = [], nvcc_job.run_limited
+
+    def counted(*arguments):
+        runs.append(arguments)
+        return real(*arguments)
+
+    monkeypatch.setattr(nvcc_job, "run_limited", counted)
+    return runs
 
 
 @pytest.fixture

@@ -1,6 +1,13 @@
 """Targets and code that several test modules build."""
 
+import subprocess
+
+import pytest
+
+from gpusched import BackendUnavailable
 from gpusched._compile import Target, build
+from gpusched._compile.nvcc_search import find_nvcc
+from gpusched._compile.toolkit import find_nvrtc
 from gpusched._describe.kernel import Module
 
 H100 = Target((9, 0), None, cubin=True)
@@ -52,3 +59,28 @@ def entry_of(source, name="k", target=H100, **keywords):
 
 def layout(entry):
     return [(parameter.offset, parameter.type.size) for parameter in entry.parameters]
+
+
+def write(folder, files):
+    """Write each text under its name, and return the paths."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return [folder / name for name in files]
+
+
+def require_nvcc():
+    try:
+        # One that a driver for NVRTC's version of CUDA would take, as the linker is of that too.
+        return find_nvcc(Target((9, 0), find_nvrtc().version[0] * 1000, cubin=True))
+    except BackendUnavailable as error:
+        pytest.skip(str(error))
+
+
+def made_by_nvcc(source_file, suffix, *options):
+    """What a user's own build would make of a file."""
+    made = source_file.with_suffix(f".{suffix}")
+    subprocess.run(
+        [require_nvcc().path, f"-{suffix}", *options, source_file, "-o", made], check=True
+    )
+    return made

@@ -157,7 +157,6 @@ def test_an_overload_is_chosen_as_the_error_says():
     [
         (FILL_PTX, [], "use from_ptx"),
         ("kernels/blur.cu", [], "use from_file"),
-        ("#include <cstdint>", [], "<cuda/std/cstdint>"),
         ("", [], "The module has no kernels"),
         (SAXPY, ["-Dfloat=double"], "#define it in the source"),
         (SAXPY.replace(" ", "\N{NO-BREAK SPACE}"), [], "no-break spaces"),

@@ -8,9 +8,10 @@ import pytest
 from compile.samples import FILL_PTX, H100, MIXED
 from compile.test_logs import PTXAS
 from gpusched import CompileError
-from gpusched._compile import build, cache, includes, parse_log
+from gpusched._compile import build, cache, parse_log
 from gpusched._compile.logs import parse_usage
 from gpusched._compile.mangling import source_name
+from gpusched._describe import includes
 from gpusched._describe.cubin import parse_cubin
 from gpusched._describe.kernel import Module
 from gpusched._describe.ptx import parse_ptx

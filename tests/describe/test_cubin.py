@@ -52,7 +52,6 @@ def test_the_architecture_is_read_in_both_formats(abi, flags, expected):
         (b"", "truncated: it has 0 bytes"),
         (cubin()[:-1], "truncated"),
         (b".version 8.0", "not a cubin: it starts with b'.version'"),
-        (b"\x50\xed\x55\xba" + bytes(99), "fatbin"),
         (cubin(machine=62), "not 64-bit code for an NVIDIA GPU"),
         (cubin(parameter(1, 0, 4)), "corrupt"),
         (cubin(parameter(0, 0, 8) + parameter(1, 4, 4)), "corrupt"),

@@ -9,7 +9,8 @@ import pytest
 
 from gpusched import UnsupportedFeature, ValidationCode, ValidationError
 from gpusched._describe.attributes import LaunchAttributes
-from gpusched._describe.kernel import MAX_BYTES, Kernel, Module
+from gpusched._describe.kernel import Kernel, Module
+from gpusched._describe.sources import MAX_BYTES
 
 SOURCE = "// é\n__global__ void k(float* x, int n) {}\n"
 

@@ -12,6 +12,7 @@ from .._ptx.syntax import Declaration, Function, Instruction, Label, Operand, la
 from .table import handles
 
 _LONGEST_SLEEP_NS = 1_000_000  # PTX's own limit
+_DEVICE_RUNTIME = ("cuda", "__cuda")
 
 
 def _label(f: Frame, operand: Operand) -> Label:
@@ -86,6 +87,10 @@ def call(f: Frame, op: Instruction) -> None:
         _printf(f, results, arguments)
     elif callee.name == "__assertfail":
         f.fail(Trouble.ASSERTION, _pass(f, callee.parameters, arguments)[0])
+    elif callee.name.startswith(_DEVICE_RUNTIME):
+        raise Refusal(
+            f"child launches or other calls to the device runtime, such as `{callee.name}`"
+        )
     else:
         raise Refusal(f"a call to `{callee.name}`")
 

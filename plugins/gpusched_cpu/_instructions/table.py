@@ -97,6 +97,6 @@ def _translate_instruction(f: Frame, op: Instruction) -> None:
 
 def _unsupported(program: Program, what: str) -> UnsupportedFeature:
     return UnsupportedFeature(
-        f"{program.kernel.name}: the cpu backend cannot run {what}. Run this kernel on a GPU; "
+        f"{program.name}: the cpu backend cannot run {what}. Run this kernel on a GPU; "
         f"docs/cpu-backend.md lists what runs without one."
     )

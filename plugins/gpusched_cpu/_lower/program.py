@@ -39,8 +39,13 @@ class Program:
     """One kernel and all that it calls. `addresses` places the module's variables and functions."""
 
     def __init__(
-        self, module: Module, kernel: Function, addresses: Mapping[Declaration | Function, int]
+        self,
+        module: Module,
+        kernel: Function,
+        addresses: Mapping[Declaration | Function, int],
+        names: Mapping[str, str],
     ) -> None:
+        self.name = names.get(kernel.name, kernel.name)  # as the source has it
         self.module, self.kernel, self.addresses = module, kernel, addresses
         self.unit = Unit()
         self.functions = [kernel]

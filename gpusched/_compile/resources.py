@@ -11,6 +11,7 @@ from .._describe import cubin, ptx
 from .._describe.errors import CompileError
 from .._describe.image import Image, ResourceUsage
 from .._describe.info import Dim3
+from .._describe.ptx_statements import without_comments
 
 # Records of a cubin's .nv.info section, for all its functions, and of each kernel's own.
 _STACK_BYTES, _REGISTERS = 0x12, 0x2F
@@ -35,7 +36,7 @@ def resources_in(image: Image) -> dict[str, Resources]:
 
 
 def _in_ptx(image: Image) -> Iterator[tuple[str, Resources]]:
-    text = ptx._COMMENT_OR_STRING.sub(ptx._blank, image.code.decode())
+    text = without_comments(image.code.decode())
     for entry in ptx._ENTRY.finditer(text):
         if entry["end"] != "{":
             continue

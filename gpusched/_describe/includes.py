@@ -1,9 +1,10 @@
-"""Which of the user's headers a compile may read, so that the cache can be keyed on them."""
+"""Which of the user's headers a compile may read, so that a change in them is noticed."""
 
 from __future__ import annotations
 
 import codecs
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -11,13 +12,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 _MOST_BYTES = 64 << 20
+_FOLDER_OPTIONS = ("-I", "--include-path"), ("-isystem", "--system-include")
 
 _BLANK = rb"(?:[ \t]|/\*[^\n]{0,200}?\*/)*+"
 _INCLUDE = re.compile(
     rb"(?:#%b(?:include_next|include|embed)\b|__has_include(?:_next)?%b\()%b"
     rb'(?:["<](?P<name>[^">\n]{1,4096})[">]|\w)' % (_BLANK, _BLANK, _BLANK)
 )
+_NAMING_MACRO = re.compile(rb'(?:#[ \t]*define[ \t]+\w++[ \t]+|-D ?\w++=)["<]([^">\n]{1,4096})[">]')
 _COMMENT_LINE = re.compile(rb"^[ \t]*//[^\n]*", re.MULTILINE)
+_HEADER_SUFFIX = re.compile(rb"\.(?:h|hh|hpp|hxx|cuh?|inc|inl)$")
 _CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 
 
@@ -31,6 +35,7 @@ class Headers:
 
     contents: dict[Path, bytes] = field(default_factory=dict)
     by_name: dict[str, set[Path]] = field(default_factory=dict)
+    edited_at: dict[Path, int] = field(default_factory=dict)
     complete: bool = True
 
     def digests(self) -> dict[str, str]:
@@ -50,26 +55,29 @@ class Headers:
 
 def scan(code: bytes, folder: Path, options: Sequence[str]) -> Headers:
     """Follow the includes of `code`, which lies in `folder` and is compiled with `options`."""
-    search = [Path(value) for value in _values(options, "-I", "--include-path")]
-    first = _values(options, "-include", "--pre-include")
+    search = [Path(value) for names in _FOLDER_OPTIONS for value in option_values(options, *names)]
+    first = option_values(options, "-include", "--pre-include")
     preamble = "".join(f'#include "{name}"\n' for name in first) + " ".join(options)
     pending = [(code, folder), (os.fsencode(preamble), Path())]
 
     headers = Headers()
     budget = _MOST_BYTES
+    tried: set[tuple[Path, str]] = set()
     try:
         while pending:
             text, beside = pending.pop()
             names, complete = _included(text)
             headers.complete &= complete
-            for name, path in _matches(names, [beside, folder, *search]):
+            for name, path in _matches(names, [beside, folder, *search], tried):
                 headers.by_name.setdefault(name, set()).add(path)
                 if path in headers.contents:
                     continue
-                budget -= path.stat().st_size
+                status = path.stat()
+                budget -= status.st_size
                 if budget < 0:
                     raise OSError("there is too much to read")
                 headers.contents[path] = path.read_bytes()
+                headers.edited_at[path] = status.st_mtime_ns
                 pending.append((headers.contents[path], path.parent))
     except OSError:
         headers.complete = False
@@ -77,22 +85,27 @@ def scan(code: bytes, folder: Path, options: Sequence[str]) -> Headers:
 
 
 def _included(text: bytes) -> tuple[list[str], bool]:
-    """The headers that `text` names, and whether they are all that it depends on."""
+    """The headers that `text` may name, and whether they are all that it depends on."""
     text = _COMMENT_LINE.sub(b"", text.replace(b"\\\r\n", b"").replace(b"\\\n", b""))
     names = [include["name"] for include in _INCLUDE.finditer(text)]
-    return [os.fsdecode(name) for name in names if name], all(names) and not _CLOCK.search(text)
+    complete = all(names) and not _CLOCK.search(text)
+    names += (name for name in _NAMING_MACRO.findall(text) if _HEADER_SUFFIX.search(name))
+    return [os.fsdecode(name) for name in names if name], complete
 
 
-def _matches(names: Sequence[str], folders: Sequence[Path]) -> Iterator[tuple[str, Path]]:
-    for name in dict.fromkeys(names):
-        for path in (folder / name for folder in folders):
-            if path.is_file():
+def _matches(
+    names: Sequence[str], folders: Sequence[Path], tried: set[tuple[Path, str]]
+) -> Iterator[tuple[str, Path]]:
+    for name, folder in itertools.product(names, folders):
+        if (folder, name) not in tried:
+            tried.add((folder, name))
+            if os.path.isfile(path := folder / name):
                 # Resolved, because "../x.h" reaches one file by endless names.
                 yield name, path.parent.resolve() / path.name
 
 
-def _values(options: Sequence[str], short: str, long: str) -> Iterator[str]:
-    """The values of an option, in each of the ways that NVRTC lets it be written."""
+def option_values(options: Sequence[str], short: str, long: str) -> Iterator[str]:
+    """The values of an option, in each of the ways that the compilers let it be written."""
     remaining = (option.strip() for option in options)
     for option in remaining:
         if option in (short, long):

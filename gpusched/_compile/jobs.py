@@ -1,0 +1,45 @@
+"""What NVRTC and nvcc have in common: a source, compiled with some name expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from .cache import Output
+
+NAME_MAP = "__nv_name_map"  # the file that name expressions are said to be in
+OUR_PREFIX = "__gpusched"  # of all that is added to a source
+
+
+class Rejected(Exception):
+    """A compiler refused its input. `blamed` has the name expressions that it found fault with."""
+
+    def __init__(self, log: str, blamed: Collection[str] = ()) -> None:
+        super().__init__(log)
+        self.log = log
+        self.blamed = blamed
+
+
+class Job(Protocol):
+    def compile(self, expressions: Sequence[str], *, reflecting: bool) -> Output:
+        """Compile, and find the symbol of each expression. Raises `Rejected`.
+
+        With `reflecting`, the expressions may include those of `reflection.probe`.
+        """
+        ...
+
+
+def without_our_code(log: str) -> str:
+    """Warnings are set apart by blank lines, and ptxas's figures follow their function's name."""
+    kept, is_ours = [], False
+    for paragraph in log.split("\n\n"):
+        if "ptxas info" not in paragraph:
+            kept += [] if OUR_PREFIX in paragraph or NAME_MAP in paragraph else [paragraph]
+            continue
+        lines = []
+        for line in paragraph.split("\n"):
+            if "Compiling entry function" in line or "Function properties for" in line:
+                is_ours = OUR_PREFIX in line
+            lines += [] if is_ours else [line]
+        kept.append("\n".join(lines))
+    return "\n\n".join(kept)

@@ -1,0 +1,48 @@
+"""The types of a module's variables, where its code tells them."""
+
+from __future__ import annotations
+
+import re
+
+from .._describe.kernel import Module
+from .._describe.parameters import CType, Kind
+from .._describe.ptx import parse_ptx
+from .._describe.ptx_statements import statements
+from .._describe.sources import Compiler
+from . import reflection
+from .cpp import compile_variables
+from .mangling import source_name
+from .names import variable_probe
+from .records import Target, symbols_named, users_variables
+from .units import units_of
+
+# Compilers declare arrays and structs as bytes, and integers with no regard for their sign.
+_PTX_FLOAT = re.compile(r"\.f(16|32|64)\b")
+
+
+def element_type(module: Module, target: Target, kernels: list[str], symbol: str) -> CType | None:
+    """The type of a variable, or of its elements. Blocks.
+
+    `kernels` are those that the module was built for, so that the cache has that build.
+    """
+    for part, unit in units_of(module, target, kernels).items():
+        declared = parse_ptx(unit.text).variables if unit.ptx else ()
+        if not symbols_named(symbol, declared):
+            continue
+        if not unit.compiler:
+            return _type_in_ptx(unit.text, symbol)
+        # One compile tells the types of them all.
+        compiler: Compiler = "nvcc" if unit.compiler == "nvcc" else "nvrtc"
+        output = compile_variables(part, target, compiler, sorted(users_variables(declared)))
+        name = source_name(symbol)
+        types = reflection.parameter_types(name, output.lowered.get(variable_probe(name), ""))
+        return types[0].pointee if types else None
+    return None
+
+
+def _type_in_ptx(text: str, symbol: str) -> CType | None:
+    for found in statements(text):
+        if found.name == symbol and (scalar := _PTX_FLOAT.search(found.head.partition("=")[0])):
+            size = int(scalar[1]) // 8
+            return CType(scalar[0], Kind.FLOAT, size, size)
+    return None

@@ -1,0 +1,43 @@
+import pytest
+
+import gpusched
+from compile.projects import Projects
+from compile.samples import write
+
+pytest.importorskip("llvmlite")
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("nvrtc")]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+async def sched():
+    async with gpusched.Scheduler("cpu") as scheduler:
+        yield scheduler
+
+
+class TestOnTheCpu(Projects):
+    pass
+
+
+async def test_a_child_launch_is_refused_and_the_child_itself_runs(sched):
+    source = """
+    __global__ void child() {}
+    namespace ns { __global__ void parent() { child<<<1, 1>>>(); } }"""
+    module = gpusched.Module(source, options=["-rdc=true"])
+    with pytest.raises(gpusched.UnsupportedFeature, match=r"^ns::parent: .* child launches"):
+        await sched.load(module.kernel("ns::parent"))
+    await sched.launch(module.kernel("child"), grid=1, block=1)
+
+
+async def test_a_fault_names_the_kernel_and_the_variable_as_the_source_does(tmp_path):
+    source = """
+    namespace ns { __device__ int table[4]; }
+    template <class T> __global__ void poke(T i) { ns::table[i] = 1; }"""
+    module = gpusched.Module.from_files(write(tmp_path, {"k.cu": source}))
+    async with gpusched.Scheduler("cpu") as sched:
+        with pytest.raises(gpusched.DeviceFault, match=r"poke<int>: block.*variable ns::table,"):
+            await sched.launch(module.kernel("poke<int>"), 4, grid=1, block=1)

@@ -1,0 +1,79 @@
+"""Files as people have them, and code that comes from CuPy with its state."""
+
+import numpy as np
+import pytest
+
+from compile.projects import LIBRARY, ONE, Projects, arch_option, result
+from compile.samples import made_by_nvcc, require_nvcc, write
+from gpusched import CompileError, Kernel, Module
+
+pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
+
+FAMILY = """
+__global__ void child(int* x) { __nanosleep(100000); atomicAdd(x, 1); }
+__global__ void parent(int* x) { child<<<2, 3>>>(x); }
+"""
+
+
+class TestOnTheGpu(Projects):
+    pass
+
+
+@pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
+async def test_a_launch_ends_after_its_children(sched, compiler):
+    if compiler == "nvcc":
+        require_nvcc()
+    with pytest.raises(CompileError, match=r'options=\["-rdc=true"\]'):
+        await sched.load(Kernel(FAMILY, "parent", compiler=compiler))
+    module = Module(FAMILY, options=["-rdc=true"], compiler=compiler)
+    parent, child = module.kernel("parent"), module.kernel("child")
+    assert await result(sched, parent, 0) == 6
+
+    # Bursts are folded into graphs, whose kernels then change.
+    x = await sched.zeros(1, "int32")
+    for kernel in child, parent, child, parent:
+        await sched.load(kernel)
+        for _ in range(100):
+            await sched.submit(kernel, x, **ONE)
+    assert (await sched.to_host(x))[0] == 1400
+
+
+@pytest.mark.parametrize("suffix", ["cubin", "ptx"])
+async def test_relocatable_code_from_the_users_own_build_is_linked(sched, tmp_path, suffix):
+    (file,) = write(tmp_path, {"family.cu": FAMILY})
+    made = made_by_nvcc(file, suffix, arch_option(sched), "-rdc=true")
+    assert await result(sched, Kernel.from_file(made, "parent"), 0) == 6
+
+
+async def test_source_is_linked_with_a_cubin(sched, tmp_path):
+    source = "__device__ int transform(int);\n__global__ void k(int* x) { *x = transform(*x); }"
+    caller, library = write(tmp_path, {"k.cu": source, "library.cu": LIBRARY})
+    cubin = made_by_nvcc(library, "cubin", arch_option(sched), "-rdc=true")
+    assert await result(sched, Module.from_files([caller, cubin]).kernel("k"), 1) == 102
+
+
+async def test_curand_is_found(sched):
+    source = """
+    #include <curand_kernel.h>
+    __global__ void k(float* x) {
+        curandStatePhilox4_32_10_t state;
+        curand_init(1, 0, 0, &state);
+        *x = curand_uniform(&state);
+    }"""
+    assert 0 < await result(sched, Kernel(source, "k"), 0, "float32") <= 1
+
+
+async def test_a_template_instance_is_taken_over_from_cupy(sched):
+    cupy = pytest.importorskip("cupy")
+    code = "#include <cupy/complex.cuh>\ntemplate <class T> __global__ void k(T* x) { *x = 3; }"
+    raw = cupy.RawModule(code=code, name_expressions=["k<int>", "k<complex<float>>"])
+    kernel = Kernel.from_cupy(raw.get_function("k<complex<float>>"))
+    assert await result(sched, kernel, 0, np.complex64) == 3
+    assert (await sched.load(kernel)).parameters[0].type.pointee.kind == "complex"
+
+
+async def test_a_kernel_for_cupys_nvcc_backend_is_taken_over(sched):
+    cupy = pytest.importorskip("cupy")
+    require_nvcc()
+    code = '#include <vector>\nextern "C" __global__ void k(int* x) { *x = 3; }'
+    assert await result(sched, Kernel.from_cupy(cupy.RawKernel(code, "k", backend="nvcc")), 0) == 3
