@@ -47,8 +47,17 @@ template <class __T> using __pointee = typename __target<typename __element<__T>
 
 // An enumerator, because a static member would end up in the image as a variable.
 template <__code __N> struct __number { enum : __code { __value = __N }; };
+__device__ int __promoted(int);
+__device__ unsigned __promoted(unsigned);
 template <class __T, bool = __is_enum(__T)> struct __family : __number<0> {};
-template <class __T> struct __family<__T, true> : __family<__underlying_type(__T)> {};
+// Compilers differ on the sign that underlies a plain enum, but agree on what it is promoted to.
+template <class __T, class = __number<sizeof(__T)> > struct __integer {
+    typedef __underlying_type(__T) __type;
+};
+template <class __T> struct __integer<__T, __number<sizeof(__promoted(__T()))> > {
+    typedef decltype(__promoted(__T())) __type;
+};
+template <class __T> struct __family<__T, true> : __family<typename __integer<__T>::__type> {};
 template <class __T> struct __family<__T*, false> : __number<1> {};
 template <class __T> struct __family<__T&, false> : __number<2> {};
 template <class __T> struct __family<__T&&, false> : __number<2> {};

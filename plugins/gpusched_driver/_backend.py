@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver
 
 from gpusched import BackendUnavailable, DeviceInfo, PointerInfo, ValidationError
-from gpusched.backend import Backend, Capability, Image, LaunchSpec, Pump
+from gpusched.backend import LEGACY_STREAM, Backend, Capability, Image, LaunchSpec, Pump
 from gpusched_partitions import Partitions
 
 from . import _devices, _modules
@@ -48,6 +48,7 @@ class DriverBackend(Backend):
             )
         self._is_native = is_built and pump != "threaded"
         self._folding = folding
+        self._current_context: Callable[[], int] | None = None
 
     def devices(self) -> Sequence[DeviceInfo]:
         return _devices.list_devices()
@@ -57,6 +58,11 @@ class DriverBackend(Backend):
         self._context = _devices.primary_context(device)
         self._has_pools = bool(self._device.attributes.get("MEMORY_POOLS_SUPPORTED"))
         self.fault_domain = ("cuda", device)
+        self._usual_contexts = (int(self._context), 0)
+        if self._is_native:
+            from ._native_pump import context_reader
+
+            self._current_context = context_reader()
         with self.attached():
             self._memory_stream = _memory_stream(device)
             least, greatest = check(driver.cuCtxGetStreamPriorityRange())
@@ -158,6 +164,9 @@ class DriverBackend(Backend):
         check(driver.cuEventDestroy(event))
 
     def is_foreign(self, stream: int) -> bool:
+        current = self._current_context
+        if stream == LEGACY_STREAM and current is not None and current() in self._usual_contexts:
+            return False
         return _devices.is_foreign(stream, int(self._context), self._device.index)
 
     def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:

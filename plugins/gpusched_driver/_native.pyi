@@ -11,6 +11,7 @@ def make_plan(
     attributes: bytes,
     /,
 ) -> object: ...
+def current_context(entry_point: int, /) -> int: ...
 
 class Pump:
     def __init__(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from cuda.bindings import driver
 
 from gpusched import GpuSchedError
@@ -14,6 +17,11 @@ from ._devices import OLDEST_DRIVER
 def _entry_point(name: str) -> int:
     # The version fixes each function's signature, whatever the driver's own version.
     return int(check(driver.cuGetProcAddress(name.encode(), OLDEST_DRIVER, 0))[0])
+
+
+def context_reader() -> Callable[[], int]:
+    """A quick way to read the calling thread's current context."""
+    return partial(_native.current_context, _entry_point("cuCtxGetCurrent"))
 
 
 class NativePump:

@@ -181,3 +181,11 @@ def test_a_symbol_reads_back_as_the_name_that_was_asked_for(name):
     namespace ns { template <class> struct A {}; }
     template <class T, int N, bool B> __global__ void k() {}"""
     assert source_name(entry_of(source, name).symbol) == name
+
+
+@pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
+def test_both_compilers_give_an_enum_the_same_sign(request, compiler):
+    request.getfixturevalue(compiler)
+    before = "enum A { a }; enum B : unsigned { b }; enum C : unsigned char { c }; enum class D {};"
+    types = types_of("A, B, C, D", before, compiler=compiler)
+    assert [ctype.kind for ctype in types] == [Kind.INT, Kind.UINT, Kind.UINT, Kind.INT]

@@ -303,7 +303,20 @@ PyType_Slot pump_slots[] = {
 PyType_Spec pump_spec = {"gpusched_driver._native.Pump", sizeof(PumpObject), 0, Py_TPFLAGS_DEFAULT,
                          pump_slots};
 
-PyMethodDef functions[] = {{"make_plan", make_plan, METH_VARARGS, nullptr}, {}};
+// Takes the address of cuCtxGetCurrent. Launches ask this often, and the bindings are slow at it.
+PyObject* current_context(PyObject*, PyObject* entry_point) {
+  return guarded([&] {
+    Handle context = nullptr;
+    reinterpret_cast<Result (*)(Handle*)>(to_handle(entry_point))(&context);
+    return PyLong_FromVoidPtr(context);
+  });
+}
+
+PyMethodDef functions[] = {
+    {"make_plan", make_plan, METH_VARARGS, nullptr},
+    {"current_context", current_context, METH_O, nullptr},
+    {},
+};
 
 PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, "_native", nullptr, -1, functions, nullptr, nullptr, nullptr, nullptr};
