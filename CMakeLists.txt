@@ -18,6 +18,7 @@ if(LINUX)
 endif()
 
 # A module is compiled if it has a .pxd beside it. That file only gives its attributes C types.
+# Its first line may add Cython directives for all the module's classes: `# options: no_gc=True`.
 if(GPUSCHED_COMPILE_CORE)
   set(directives annotation_typing=False,auto_pickle=False,binding=False)
   file(GLOB_RECURSE declarations CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} gpusched/*.pxd)
@@ -26,9 +27,11 @@ if(GPUSCHED_COMPILE_CORE)
     cmake_path(GET declaration PARENT_PATH package)
     string(REPLACE "/" "_" target ${package}/${name})
     set(generated ${CMAKE_BINARY_DIR}/${target}.c)
+    file(STRINGS ${declaration} options REGEX "^# options: ")
+    string(REPLACE "# options: " "," options "${options}")
     add_custom_command(
       OUTPUT ${generated}
-      COMMAND Python::Interpreter -m cython -3 -X ${directives}
+      COMMAND Python::Interpreter -m cython -3 -X ${directives}${options}
               ${package}/${name}.py -o ${generated}
       DEPENDS ${package}/${name}.py ${declarations}
       WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})

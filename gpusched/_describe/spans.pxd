@@ -1,3 +1,4 @@
+# options: no_gc=True,freelist=1024
 cimport cython
 
 ctypedef unsigned long long address_t

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-try:
-    import cython
-except ImportError:
-    from . import uncompiled as cython
 
 
-@cython.freelist(1024)
-@cython.no_gc
-@cython.cclass
 class Span:
     """The bytes from `start` up to `end`. Holding `owner` keeps them alive.
 

@@ -1,3 +1,4 @@
+# options: no_gc=True
 cimport cython
 
 @cython.final
@@ -13,5 +14,6 @@ cdef class Line:
     cdef remove(self, Link link)
     cdef send_to_back(self, Link link)
     cpdef front(self)
+    cpdef clear(self)
     cdef _join(self, Link ahead, Link link, Link behind)
     cdef _pair(self, Link ahead, Link behind)

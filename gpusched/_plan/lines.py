@@ -5,14 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-try:
-    import cython
-except ImportError:
-    from .._describe import uncompiled as cython
 
 
-@cython.no_gc
-@cython.cclass
 class Link:
     """An item's place. Neighbours hold each other, so a line must be emptied to be freed."""
 
@@ -51,6 +45,10 @@ class Line:
         """The first item. The line must not be empty."""
         assert self.first is not None
         return self.first.item
+
+    def clear(self) -> None:
+        while self.first is not None:
+            self.remove(self.first)
 
     def __iter__(self) -> Iterator[Any]:
         link = self.first

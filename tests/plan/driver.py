@@ -1,13 +1,16 @@
-"""Plays the engine and the device for a planner."""
+"""Plays the engine and the device for a graph and a dispatcher."""
 
 import itertools
 
 from plan.pure import load
 
-access, nodes, streams = load("_describe.access"), load("_plan.node"), load("_plan.streams")
+access, nodes = load("_describe.access"), load("_plan.graph.node")
+streams, graphs = load("_plan.dispatch.streams"), load("_plan.graph.graph")
 READ, WRITE, READWRITE, ACCUMULATE = access.READ, access.WRITE, access.READWRITE, access.ACCUMULATE
 new_span = load("_describe.spans").new_span
-Planner, Failure = load("_plan.planner").Planner, load("_plan.spoils").Failure
+Dispatcher, Job = load("_plan.dispatch.dispatcher").Dispatcher, load("_plan.dispatch.job").Job
+Failure, Spoil = load("_plan.graph.failure").Failure, load("_plan.graph.spoils").Spoil
+Accounts = load("_plan.fairness.accounts").Accounts
 
 
 def never_freed():
@@ -20,48 +23,69 @@ class Driver:
     def __init__(self, max_in_flight=10**6, width=4):
         handles = itertools.count(1)
         groups = [[next(handles) for _ in range(width)] for _ in streams.PRIORITIES]
-        self.planner = Planner(groups, max_in_flight)
+        self.graph, self.accounts = graphs.Graph(), Accounts()
+        self.dispatcher = Dispatcher(self.graph, groups, max_in_flight)
         self.now = 0.0
         self.flights = {}  # by ticket
+        self.on_host = []
         self.must_follow = {}  # by node: the tickets that the device would make it wait for
         self.handed = []
 
     def admit(self, *spans, priority=0, tenant=None, after=(), kind=nodes.DEVICE):
-        node = nodes.Node(kind, [new_span(*span, never_freed) for span in spans])
-        node.priority, node.tenant, node.after, node.queued_at = priority, tenant, after, self.now
-        if self.planner.admit(node, node.spans, after):
-            self._hand_over(node)
-        return node
+        spans = [new_span(*span, never_freed) for span in spans]
+        if kind == nodes.HOST:
+            node = nodes.Node(kind, spans)
+            node.after = after
+            self.graph.add(node)
+            self._start_on_host()
+            return node
+        job = Job.__new__(Job)
+        job.init_job(spans, priority, self.accounts.open(tenant), self.now)
+        job.after = after
+        if self.dispatcher.admit(job):
+            self._hand_over(job)
+        return job
 
     def plug(self):
         """With `max_in_flight=1`, later nodes stay queued until this one completes."""
         return self.admit(priority=10**9)
 
-    def _hand_over(self, node):
-        stream = self.planner.streams.choose(node, self.now)
-        self.must_follow[node] = [*streams.waits(node, stream), stream.tail]
-        self.handed.append(node)
-        self.flights[len(self.handed)] = node
-        self.planner.hand_over(node, stream, len(self.handed), self.now)
+    def _hand_over(self, job):
+        stream = self.dispatcher.choose_stream(job, self.now)
+        self.must_follow[job] = [*streams.waits(job, stream), stream.tail]
+        self.handed.append(job)
+        self.flights[len(self.handed)] = job
+        self.dispatcher.hand_over(job, stream, len(self.handed), self.now)
+
+    def _start_on_host(self):
+        while self.graph.runnable:
+            if (node := self.graph.runnable.pop()).kind == nodes.HOST:
+                self.graph.start(node)
+                self.on_host.append(node)
 
     def kill(self, node, *, spoils=False, cause=None):
         if spoils:
-            node.failure = Failure("dead", Exception(), cause)
-        else:
-            node.spans = ()
-        self.planner.kill(node)
+            failure = Failure("dead", Exception(), cause)
+            written = [span for span in node.spans if span.access != READ]
+            marks = [Spoil(s.start, s.end, node.serial, failure, s.owner) for s in written]
+            self.graph.fail(node, failure, marks)
+        (self.dispatcher if node.kind == nodes.DEVICE else self.graph).kill(node)
 
     def advance(self):
-        planner = self.planner
+        graph = self.graph
         while True:
-            if planner.doomed:
-                node, cause = planner.doomed.pop()
+            self._start_on_host()
+            graph.finished.clear()
+            if graph.doomed:
+                node, cause = graph.doomed.pop()
                 if node.kind == nodes.DEVICE:
                     self.kill(node, spoils=True, cause=cause)
-            elif (node := planner.next(self.now)) is not None:
-                self._hand_over(node)
-            elif not planner.doomed:
-                return
+            elif (job := self.dispatcher.next(self.now)) is not None:
+                self._hand_over(job)
+            elif not graph.doomed:
+                graph.tidy()
+                if not (graph.ready or graph.runnable or graph.doomed):
+                    return
 
     def ready(self):
         """What the device, or the host, could run now."""
@@ -70,14 +94,15 @@ class Driver:
             for node in self.flights.values()
             if not any(ticket in self.flights for ticket in self.must_follow[node])
         ]
-        return on_device + [node for node in self.planner.runnable if node.kind == nodes.HOST]
+        return on_device + self.on_host
 
     def complete(self, node):
         if node.ticket:
             del self.flights[node.ticket]
+            self.dispatcher.complete(node, self.now)
         else:
-            self.planner.runnable.remove(node)
-        self.planner.complete(node, self.now)
+            self.on_host.remove(node)
+            self.graph.complete(node)
         self.advance()
 
     def finish(self):

@@ -79,6 +79,23 @@ def failures_on_many_arrays_and_one_large(driver, n):
     failures_on_many_arrays(driver, n)
 
 
+def readers_of_many_spoiled_ranges(driver, n):
+    for index in range(n):
+        driver.kill(driver.admit((index, index + 1, WRITE)), spoils=True)
+    for _ in range(n):
+        driver.admit((0, n, READ))
+
+
+def readers_of_many_failures_that_were_told(driver, n):
+    driver.admit()
+    dead = [driver.admit((index, index + 1, WRITE)) for index in range(n)]
+    for node in dead:
+        driver.kill(node, spoils=True)
+        node.failure.tell(driver.graph.serial)
+    for _ in range(n):
+        driver.admit((0, n, READ))
+
+
 def many_tenants_and_priorities(driver, n):
     for index in range(n):
         driver.admit(tenant=index, priority=index % (n // 4))
@@ -97,6 +114,8 @@ PROGRAMS = [
     a_chain_of_separate_failures,
     failures_on_many_arrays,
     failures_on_many_arrays_and_one_large,
+    readers_of_many_spoiled_ranges,
+    readers_of_many_failures_that_were_told,
     many_tenants_and_priorities,
 ]
 
@@ -106,7 +125,7 @@ def run(program, n):
     driver.plug()
     program(driver, n)
     driver.finish()
-    assert driver.planner.queue.count == 0
+    assert driver.dispatcher.queue.count == 0
 
 
 def lines_run(function, *args):
@@ -149,14 +168,28 @@ def test_priorities_that_rise_while_a_chain_runs_do_not_walk_it_again_and_again(
 
 
 def test_finished_ranges_are_forgotten(monkeypatch):
-    monkeypatch.setattr(load("_plan.hazards"), "SPARE_SEGMENTS", 16)
+    monkeypatch.setattr(load("_plan.graph.hazards"), "SPARE_SEGMENTS", 16)
     driver = Driver()
     writer = driver.admit((-1, 0, WRITE))
     for index in range(1000):
         driver.complete(driver.admit((index, index + 1, WRITE)))
-    assert len(driver.planner.hazards) < 32
+    assert len(driver.graph.hazards) < 32
     driver.admit((-1, 0, READ))
     assert driver.ready() == [writer]
+
+
+@pytest.mark.parametrize("spoils", [False, True])
+def test_the_dead_do_not_pile_up_behind_a_stuck_node(spoils):
+    driver = Driver(max_in_flight=1)
+    driver.admit((0, 4, WRITE))
+    queued = driver.admit((0, 4, READWRITE))
+    for index in range(2000):
+        own = (10, 11) if spoils else (10 + index, 11 + index)
+        driver.kill(driver.admit((0, 4, READWRITE), (*own, WRITE)), spoils=spoils)
+        driver.advance()
+        assert max(driver.graph.count, len(driver.graph.hazards)) < 200
+    reader = driver.admit((0, 4, READ))
+    assert driver.finish()[1:] == ([queued] if spoils else [queued, reader])
 
 
 def test_an_array_that_is_only_read_does_not_collect_its_readers():

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from plan.driver import ACCUMULATE, READ, READWRITE, WRITE, Driver, nodes
+from plan.driver import ACCUMULATE, READ, READWRITE, WRITE, Driver, graphs, nodes
 
 ACCESSES = [READ, READ, WRITE, READWRITE, ACCUMULATE]
 
@@ -42,7 +42,7 @@ def run_random_program(seed):
         node = driver.admit(*spans, priority=chance.randint(-1, 2), after=after, kind=kind)
         pending[node] = after + [other for other, theirs in admitted if conflict(spans, theirs)]
         admitted.append((node, spans))
-        if chance.random() < 0.2 and not (victim := chance.choice(list(pending))).ticket:
+        if chance.random() < 0.2 and not (victim := chance.choice(list(pending))).has_started:
             driver.kill(victim)
             del pending[victim]
         driver.advance()
@@ -52,14 +52,16 @@ def run_random_program(seed):
 
     while driver.ready():
         run_one()
-    planner = driver.planner
+    graph = driver.graph
     assert not pending, f"seed {seed} is stuck"
     assert all(node.finished for node, _ in admitted)
-    assert (planner.queue.count, planner.window.used) == (0, 0)
-    assert not planner.hazards.has_writer(0, 100)
+    assert (driver.dispatcher.queue.count, driver.dispatcher.window.used) == (0, 0)
+    assert not graph.hazards.has_writer(0, 100)
 
 
-def test_random_programs_keep_the_order_and_finish():
+@pytest.mark.parametrize("few_dead", [graphs.FEW_DEAD, -100], ids=["as is", "always rebuilt"])
+def test_random_programs_keep_the_order_and_finish(monkeypatch, few_dead):
+    monkeypatch.setattr(graphs, "FEW_DEAD", few_dead)
     for seed in range(400):
         run_random_program(seed)
 
@@ -114,7 +116,7 @@ def test_has_writer_sees_unfinished_writers_of_any_of_the_bytes():
     driver = Driver()
     for span in (0, 4, READ), (4, 8, WRITE), (12, 16, ACCUMULATE):
         driver.admit(span)
-    hazards = driver.planner.hazards
+    hazards = driver.graph.hazards
     assert [n for n in range(17) if hazards.has_writer(n, n + 1)] == [4, 5, 6, 7, 12, 13, 14, 15]
     driver.finish()
     assert not hazards.has_writer(0, 16)

@@ -2,7 +2,7 @@
 
 from plan.driver import READ, WRITE, Driver, load, nodes
 
-queue, Window = load("_plan.queue"), load("_plan.window").Window
+queue, Window = load("_plan.dispatch.queue"), load("_plan.dispatch.window").Window
 
 
 def plugged():
@@ -42,7 +42,7 @@ def test_a_tenant_whose_work_is_one_chain_still_takes_turns():
         driver.admit((0, 4, WRITE), tenant="chain")
     for _ in range(10):
         driver.admit(tenant="loose")
-    assert [node.tenant for node in driver.finish()[1:]] == ["chain", "loose"] * 10
+    assert [node.account.tenant for node in driver.finish()[1:]] == ["chain", "loose"] * 10
 
 
 def test_old_work_gets_its_share_of_turns_and_young_work_gets_none():

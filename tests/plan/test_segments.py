@@ -5,19 +5,19 @@ import random
 import pytest
 
 from gpusched._describe.spans import new_span
-from gpusched._plan.hazards import Hazards
-from gpusched._plan.node import HOST, Node
+from gpusched._plan.graph.hazards import Hazards
+from gpusched._plan.graph.node import HOST, Node
 from plan.driver import READ, WRITE, Driver, load
 from plan.test_order import run_random_program
 
 
 @pytest.mark.parametrize(("page", "recent"), [(1, 1), (2, 3)])
 def test_order_is_kept_when_pages_split_and_ranges_compete(monkeypatch, page, recent):
-    segments = load("_plan.segments")
+    segments = load("_plan.graph.segments")
     monkeypatch.setattr(segments, "PAGE", page)
     monkeypatch.setattr(segments, "RECENT", recent)
     monkeypatch.setattr(segments, "FEW_SHARERS", 1)
-    monkeypatch.setattr(load("_plan.hazards"), "SPARE_SEGMENTS", 2)
+    monkeypatch.setattr(load("_plan.graph.hazards"), "SPARE_SEGMENTS", 2)
     for seed in range(200):
         run_random_program(seed)
 
@@ -45,7 +45,7 @@ def test_a_writer_follows_one_slow_reader_among_many_that_came_and_went():
         latest = driver.admit((0, 4, READ))
         driver.complete(previous)
         previous = latest
-    (segment,) = driver.planner.hazards._segments.overlapping(0, 4)
+    (segment,) = driver.graph.hazards._segments.overlapping(0, 4)
     assert len(segment.sharers()) < 40
 
     driver.complete(previous)

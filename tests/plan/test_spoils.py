@@ -2,10 +2,14 @@
 
 import random
 
-from plan.driver import READ, READWRITE, WRITE, Driver
+import pytest
+
+from plan.driver import READ, READWRITE, WRITE, Driver, graphs
 
 
-def test_failures_spread_as_they_would_one_node_at_a_time():
+@pytest.mark.parametrize("few_dead", [graphs.FEW_DEAD, -100], ids=["as is", "always rebuilt"])
+def test_failures_spread_as_they_would_one_node_at_a_time(monkeypatch, few_dead):
+    monkeypatch.setattr(graphs, "FEW_DEAD", few_dead)
     for seed in range(300):
         chance, driver = random.Random(seed), Driver(max_in_flight=1)
         driver.plug()
@@ -42,7 +46,7 @@ def test_telling_frees_only_nodes_admitted_afterwards():
     gate = driver.admit((8, 9, WRITE))
     failure = fail(driver, (0, 4, WRITE), (8, 9, READ))
     earlier = driver.admit((0, 4, READ))
-    failure.tell(driver.planner.serial)
+    failure.tell(driver.graph.serial)
     later = driver.admit((0, 4, READ))
     assert driver.finish()[1:] == [gate, later]
     assert earlier.failure.cause is failure
@@ -51,12 +55,12 @@ def test_telling_frees_only_nodes_admitted_afterwards():
 def test_pruning_keeps_only_what_can_still_stop_something():
     driver = Driver(max_in_flight=1)
     driver.plug()
-    planner = driver.planner
+    graph = driver.graph
     old, recent, _ = (fail(driver, (index, index + 1, WRITE)) for index in range(3))
-    old.tell(planner.serial)
+    old.tell(graph.serial)
     unfinished = driver.admit()
-    recent.tell(planner.serial)
-    planner.spoils.prune(unfinished.serial, planner.serial)
-    assert planner.spoils.count == 2
-    planner.spoils.prune(unfinished.serial + 1, planner.serial)
-    assert planner.spoils.count == 1
+    recent.tell(graph.serial)
+    graph.spoils.prune(unfinished.serial, graph.serial)
+    assert graph.spoils.count == 2
+    graph.spoils.prune(unfinished.serial + 1, graph.serial)
+    assert graph.spoils.count == 1

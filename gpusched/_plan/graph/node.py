@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Sequence
+from typing import Any, Final
 
-try:
-    import cython
-except ImportError:
-    from .._describe import uncompiled as cython
-
-
-if TYPE_CHECKING:
-    from .._describe.spans import Span
-    from .lines import Link
-    from .spoils import Failure, Spoil
-    from .streams import Stream
+from ..._describe.spans import Span
+from ..lines import Link
+from .failure import Failure
+from .spoils import Spoil
+from .waits import Wait, with_wait
 
 DEVICE: Final = 0
 """Runs on a stream. It can be handed over once its predecessors have been."""
@@ -28,86 +22,73 @@ NO_URGENCY: Final = -(2**63)
 """That of a node which never gets a turn, so that whoever waits for it lends through it."""
 
 
-@cython.freelist(256)
-@cython.no_gc
-@cython.cclass
-class Wait:
-    """The last job on one stream that a node must wait for, and the same for another stream."""
-
-    __slots__ = ("next", "stream", "ticket")
-
-    stream: Stream
-    ticket: int
-    next: Wait | None
-
-
 class Node:
     """A node passes two points, each only after all its predecessors have.
 
     It is *released* when its successors may be handed to the device: on its own hand-over, or for
     a host node on finishing. It is *finished* when nothing that it touches is in use by it.
+    Its maker fills in the first group of fields. The graph writes the rest.
     """
 
     __slots__ = (
         "after",
-        "age",
         "blockers",
         "failure",
         "finished",
         "frontier",
+        "has_started",
         "healed",
-        "is_cooperative",
+        "is_pending",
         "kind",
-        "priority",
-        "queued_at",
+        "needs",
+        "place",
         "released",
         "serial",
         "spans",
+        "spoils",
         "stream",
         "successors",
-        "tenant",
         "ticket",
-        "turn",
         "unfinished",
         "unreleased",
         "urgency",
-        "weight",
     )
 
     def __init__(self, kind: int, spans: Sequence[Span] = ()) -> None:
-        self.begin(kind, spans)
+        self.init_node(kind, spans)
 
-    def begin(self, kind: int, spans: Sequence[Span]) -> None:
+    def init_node(self, kind: int, spans: Sequence[Span]) -> None:
         """For subclasses: compiled, this is a C call where `__init__` is a Python one."""
         self.kind = kind
         self.spans = spans
-        self.after: Sequence[Any] = ()  # nodes that the user named: their failure is its own
-        self.priority = 0
-        self.urgency = NO_URGENCY  # once queued: its priority, or a more urgent descendant's
-        self.tenant: Hashable = None
-        self.weight = 1  # how many commands it puts on its stream
-        self.is_cooperative = False
-        self.serial = 0  # its place in the admission order
-        self.queued_at = 0.0
-        self.failure: Failure | None = None
-        self.healed: list[Spoil] | None = None  # to be put back if it does not run after all
+        self.needs: Sequence[Span] | None = None  # if the contents of only some spans matter
+        self.after: Sequence[Node] = ()  # nodes to follow: their failure is its own
+        self.urgency = NO_URGENCY  # for the queue: its priority, or a more urgent descendant's
 
+        self.serial = 0  # its number in the admission order
+        self.place: Link | None = None  # among the unfinished nodes
+        self.failure: Failure | None = None
+        self.spoils: Sequence[Spoil] = ()  # what a dead node will mark when it is released
+        self.healed: Sequence[Spoil] = ()  # to be put back if it does not run after all
+
+        self.is_pending = kind != NO_OP  # its own work is not over
+        self.has_started = False
         self.released = False
         self.finished = False
         self.unreleased = 0  # predecessors
-        self.unfinished = 1  # predecessors, and its own work
+        self.unfinished = 0  # predecessors
         self.blockers: list[Node] | None = None  # the predecessors that were unreleased
         self.successors: list[Node] | None = None
-        self.age: Link | None = None  # while it is queued: its place among all that are
-        self.turn: Link | None = None  # and in its line, unless it waits aside for a predecessor
 
-        self.stream: Stream | None = None
+        self.stream: Any = None
         self.ticket = 0
         self.frontier: Wait | None = None
 
     def follow(self, predecessor: Node) -> None:
-        """Order this node, which is being admitted, after another."""
+        """Order this node, which is being added, after another."""
         if predecessor.finished or predecessor is self:
+            return
+        if self.has_started and not self.released:  # its predecessors are behind it already
             return
         if predecessor.successors is None:
             predecessor.successors = [self]
@@ -125,27 +106,18 @@ class Node:
                 self.blockers = []
             self.blockers.append(predecessor)
 
+    def forget_edges(self) -> None:
+        self.blockers = self.successors = self.frontier = None
+        self.unreleased = self.unfinished = 0
+
     def wait_on_device_for(self, predecessor: Node) -> None:
         if predecessor.stream is not None:
-            self._wait_for(predecessor.stream, predecessor.ticket)
+            self.frontier = with_wait(self.frontier, predecessor.stream, predecessor.ticket)
             return
-        wait = predecessor.frontier  # it has no ticket, so take those that it would wait for
+        wait = predecessor.frontier  # it is on no stream, so take the jobs that it would wait for
         while wait is not None:
-            self._wait_for(wait.stream, wait.ticket)
+            self.frontier = with_wait(self.frontier, wait.stream, wait.ticket)
             wait = wait.next
-
-    def _wait_for(self, stream: Stream, ticket: int) -> None:
-        wait = self.frontier
-        while wait is not None:
-            if wait.stream is stream:
-                wait.ticket = max(wait.ticket, ticket)
-                return
-            wait = wait.next
-        wait = Wait.__new__(Wait)
-        wait.stream = stream
-        wait.ticket = ticket
-        wait.next = self.frontier
-        self.frontier = wait
 
     def tickets_ahead(self) -> list[int]:
         """The last job that it follows on each stream, finished or not."""
@@ -162,7 +134,6 @@ def join(nodes: Sequence[Node]) -> Node | None:
     if len(unfinished) < 2:
         return unfinished[0] if unfinished else None
     joined = Node(NO_OP)
-    joined.unfinished = 0
     for node in unfinished:
         joined.follow(node)
     joined.released = not joined.unreleased

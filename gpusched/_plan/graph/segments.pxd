@@ -1,6 +1,7 @@
+# options: no_gc=True
 cimport cython
 
-from .._describe.spans cimport address_t
+from ..._describe.spans cimport address_t
 from .node cimport Node, join
 
 cdef int ACCUMULATE, READ
@@ -41,6 +42,8 @@ cdef class SegmentMap:
     @cython.locals(page=list, number=Py_ssize_t)
     cdef remove(self, Segment segment)
     cdef list everything(self)
+    @cython.locals(segment=Segment)
+    cdef clear(self)
     @cython.locals(segment=Segment, first=Py_ssize_t)
     cdef drop_idle(self)
     @cython.locals(page=list, count=Py_ssize_t)

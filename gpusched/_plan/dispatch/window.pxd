@@ -5,6 +5,7 @@ cdef class Window:
     cdef public long long largest, smallest, size, used
     cdef long long _plain
     cdef dict _by_priority
+    cdef list _priorities
 
     cpdef take(self, long long priority, long long weight)
     cpdef give_back(self, long long priority, long long weight)

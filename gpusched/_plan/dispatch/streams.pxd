@@ -1,6 +1,8 @@
 cimport cython
 
-from .node cimport Node, Wait
+from ..graph.node cimport Node
+from ..graph.waits cimport Wait
+from .job cimport Job
 
 cdef double STUCK_AFTER
 cdef long long STUCK_LOAD
@@ -28,9 +30,9 @@ cdef class Streams:
 
     cpdef Level level(self, long long priority)
     @cython.locals(stream=Stream, wait=Wait)
-    cpdef Stream choose(self, Node node, double now)
+    cpdef Stream choose(self, Job job, double now)
     cpdef occupy(self, Stream stream, long long ticket, double now)
     cpdef vacate(self, Stream stream, long long ticket, double now)
 
-@cython.locals(wait=Wait)
+@cython.locals(wait=Wait, other=Stream)
 cpdef waits(Node node, Stream stream)

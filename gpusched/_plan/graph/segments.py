@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from typing import Final
 
-from .._describe.access import ACCUMULATE, READ
+from ..._describe.access import ACCUMULATE, READ
 from .node import Node, join
 
-try:
-    import cython
-except ImportError:
-    from .._describe import uncompiled as cython
 
 FEW_SHARERS: Final = 16
 PAGE: Final = 128
@@ -19,8 +15,6 @@ RECENT: Final = 8191
 """A prime, so that evenly spaced arrays do not compete for the same places."""
 
 
-@cython.no_gc
-@cython.cclass
 class Segment:
     """`last` is the latest exclusive user. The sharers all have one `access`.
 
@@ -151,6 +145,12 @@ class SegmentMap:
 
     def everything(self) -> list[Segment]:
         return [segment for page in self._pages for segment in page]
+
+    def clear(self) -> None:
+        for segment in self.everything():
+            self._recent[segment.start % RECENT] = None
+        self._pages = []
+        self.count = 0
 
     def drop_idle(self) -> None:
         busy = []

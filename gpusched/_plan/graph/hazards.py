@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Final
 
-from .._describe.access import ACCUMULATE, READ, WRITE
-from .._describe.spans import Span, new_span
+from ..._describe.access import ACCUMULATE, READ, WRITE
+from ..._describe.spans import Span, new_span
 from .node import NO_OP, Node, join
 from .segments import Segment, SegmentMap, new_segment
 
@@ -32,14 +32,15 @@ class Hazards:
     def add(self, node: Node, spans: Sequence[Span]) -> None:
         """Make `node` follow all unfinished work that conflicts with `spans`."""
         for span in spans:
-            if self._segments.recall(span.start, span.end) is None:
+            if span.start < span.end and self._segments.recall(span.start, span.end) is None:
                 if self._segments.count >= self._sweep_at:
                     self.sweep()
                 # Disjoint, so that no join made for one range takes in the node from another.
                 spans = _disjoint(spans)
                 break
         for span in spans:
-            self._claim(span.start, span.end).use(node, span.access)
+            if span.start < span.end:
+                self._claim(span.start, span.end).use(node, span.access)
 
     def has_writer(self, start: int, end: int) -> bool:
         """Whether unfinished work may still change any of these bytes."""
@@ -53,9 +54,13 @@ class Hazards:
         self._segments.drop_idle()
         self._sweep_at = 2 * self._segments.count + SPARE_SEGMENTS
 
-    def abandon(self) -> None:
+    def clear(self) -> None:
+        self._segments.clear()
+
+    def freeze(self) -> None:
         """No node will ever finish. Let go of them, and remember only what was left unwritten."""
-        segments, self._segments = self._segments.everything(), SegmentMap()
+        segments = self._segments.everything()
+        self.clear()
         nobody = Node(NO_OP)
         for segment in segments:
             if segment.has_writer():

@@ -6,6 +6,7 @@ small as will keep the device fed between two visits of the event loop.
 
 from __future__ import annotations
 
+from bisect import insort
 from typing import Final
 
 SMALLEST: Final = 32
@@ -22,15 +23,20 @@ class Window:
         self.used = 0
         self._plain = 0  # of priority 0, which is most work and so is spared a lookup
         self._by_priority: dict[int, int] = {}
+        self._priorities: list[int] = []  # its keys, in order
 
     def take(self, priority: int, weight: int) -> None:
         self.used += weight
         if not priority:
             self._plain += weight
-        elif left := self._by_priority.get(priority, 0) + weight:
+        elif priority not in self._by_priority:
+            self._by_priority[priority] = weight
+            insort(self._priorities, priority)
+        elif left := self._by_priority[priority] + weight:
             self._by_priority[priority] = left
         else:
             del self._by_priority[priority]
+            self._priorities.remove(priority)
 
     def give_back(self, priority: int, weight: int) -> None:
         self.take(priority, -weight)
@@ -40,9 +46,10 @@ class Window:
             return True
         # Work of lower priority does not count against the room that is kept for this one.
         rivals = self._plain if priority <= 0 else 0
-        for other, weight in self._by_priority.items():
-            if other >= priority:
-                rivals += weight
+        for other in reversed(self._priorities):
+            if other < priority or rivals >= self.smallest:
+                break
+            rivals += self._by_priority[other]
         return rivals < self.smallest and self.used - rivals < 2 * self.largest
 
     def adapt(self, finished: int) -> None:

@@ -1,6 +1,6 @@
 cimport cython
 
-from .._describe.spans cimport Span, address_t, new_span
+from ..._describe.spans cimport Span, address_t, new_span
 from .node cimport Node, join
 from .segments cimport Segment, SegmentMap, new_segment
 
@@ -14,7 +14,8 @@ cdef class Hazards:
 
     cpdef sweep(self)
     @cython.locals(segment=Segment)
-    cpdef abandon(self)
+    cpdef freeze(self)
+    cpdef clear(self)
     @cython.locals(span=Span)
     cpdef add(self, Node node, spans)
     @cython.locals(segment=Segment)

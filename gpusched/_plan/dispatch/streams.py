@@ -1,11 +1,12 @@
-"""Which stream a node runs on."""
+"""Which stream a job runs on."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Final
 
-from .node import Node
+from ..graph.node import Node
+from .job import Job
 
 PRIORITIES: Final = (-1, 0, 1, 2, 3)
 """Each has its own streams. A priority beyond these uses the nearest."""
@@ -63,13 +64,13 @@ class Streams:
     def level(self, priority: int) -> Level:
         return self._levels[min(max(priority, self._lowest), self._highest) - self._lowest]
 
-    def choose(self, node: Node, now: float) -> Stream:
-        if node.is_cooperative:  # two grids that each need the whole device must not interleave
+    def choose(self, job: Job, now: float) -> Stream:
+        if job.is_cooperative:  # two grids that each need the whole device must not interleave
             return self.level(0).streams[0]
-        level = self.level(node.urgency)
-        wait = node.frontier
+        level = self.level(job.urgency)
+        wait = job.frontier
         while wait is not None:
-            stream = wait.stream
+            stream: Stream = wait.stream
             # Right behind its producer it needs no event, and waits for nothing else.
             if stream.tail == wait.ticket and stream.load and stream.level is level:
                 return stream
@@ -96,7 +97,8 @@ def waits(node: Node, stream: Stream | None) -> Sequence[int]:
     tickets: tuple[int, ...] = ()
     wait = node.frontier
     while wait is not None:
-        if wait.stream is not stream and wait.ticket > wait.stream.finished:
+        other: Stream = wait.stream
+        if other is not stream and wait.ticket > other.finished:
             tickets = (wait.ticket, *tickets)
         wait = wait.next
     return tickets
@@ -106,6 +108,6 @@ def follows_only_the_tail(node: Node, stream: Stream) -> bool:
     """Whether the node's one unfinished predecessor is the last job on `stream`."""
     return (
         stream.tail in node.tickets_ahead()
-        and node.unfinished == 2  # itself and one more
+        and node.unfinished == 1
         and not waits(node, stream)
     )

@@ -1,0 +1,1 @@
+"""Which queued job goes to the device next, and on which stream."""
