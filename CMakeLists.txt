@@ -18,21 +18,16 @@ if(LINUX)
 endif()
 
 # A module is compiled if it has a .pxd beside it. That file only gives its attributes C types.
-# Its first line may add Cython directives for all the module's classes: `# options: no_gc=True`.
 if(GPUSCHED_COMPILE_CORE)
-  set(directives annotation_typing=False,auto_pickle=False,binding=False)
   file(GLOB_RECURSE declarations CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} gpusched/*.pxd)
   foreach(declaration IN LISTS declarations)
     cmake_path(GET declaration STEM name)
     cmake_path(GET declaration PARENT_PATH package)
     string(REPLACE "/" "_" target ${package}/${name})
     set(generated ${CMAKE_BINARY_DIR}/${target}.c)
-    file(STRINGS ${declaration} options REGEX "^# options: ")
-    string(REPLACE "# options: " "," options "${options}")
     add_custom_command(
       OUTPUT ${generated}
-      COMMAND Python::Interpreter -m cython -3 -X ${directives}${options}
-              ${package}/${name}.py -o ${generated}
+      COMMAND Python::Interpreter cmake/cythonize.py ${package}/${name}.py ${generated}
       DEPENDS ${package}/${name}.py ${declarations}
       WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
     python_add_library(${target} MODULE WITH_SOABI ${generated})

@@ -25,13 +25,13 @@ from ._describe.events import LaunchEvent
 from ._describe.info import DeviceInfo, KernelInfo, MemoryKind, PointerInfo
 from ._describe.kernel import Kernel, Module
 from ._describe.ptx import ptx_header
-from ._run.batch import Batch
-from ._run.device_array import DeviceArray
-from ._run.launch import Launch
-from ._run.op import LaunchState
-from ._run.plugins import list_devices
-from ._run.reporting import Statistics
+from ._describe.states import LaunchState
+from ._run.handle import Launch
+from ._run.memory.array import DeviceArray
+from ._run.plugins.choice import list_devices
 from ._run.scheduler import Scheduler
+from ._run.statistics import Statistics
+from ._run.submit.batch import Batch
 
 __all__ = [
     "ArgumentError",

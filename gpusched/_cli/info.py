@@ -14,9 +14,9 @@ import anyio
 
 from .. import BackendUnavailable, GpuSchedError, Scheduler
 from .._compile import toolkit
-from .._run import engine
-from .._run.discovery import PLUGIN_ERRORS, described
-from .._run.plugins import EXTRAS, Plugins
+from .._run.engine import engine
+from .._run.plugins.choice import EXTRAS, Plugins
+from .._run.plugins.discovery import PLUGIN_ERRORS, described
 from . import devices
 from .outcome import Status, print_json, print_rows
 

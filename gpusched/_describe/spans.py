@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 
-
 class Span:
     """The bytes from `start` up to `end`. Holding `owner` keeps them alive.
 

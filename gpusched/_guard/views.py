@@ -141,7 +141,7 @@ class SchedulerArray:
     __slots__ = ("_place", "_view")
 
     _place: Place
-    _view: ArrayView | None
+    _view: ArrayView
 
 
 class Borrowed:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 
-
 class Link:
     """An item's place. Neighbours hold each other, so a line must be emptied to be freed."""
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from .._describe.dimensions import as_integer
-from .._describe.errors import ValidationCode, ValidationError
-from .launch import Launch
-from .op import Op
-
-if TYPE_CHECKING:
-    from .intake import Intake
+from .._describe.errors import ValidationCode, ValidationError, shown
+from .._plan.fairness.accounts import Accounts
 
 SYNC_POLICIES = ("auto", "spin", "yield", "blocking")
 MOST_QUEUED = 10_000_000
@@ -49,9 +47,10 @@ class Settings:
             value = getattr(self, name)
             if value is not None or name not in ("max_queued_per_tenant", "memory_limit"):
                 object.__setattr__(self, name, integer(value, name, least, most))
-        if self.sync_policy not in (None, *SYNC_POLICIES):
+        is_known = isinstance(self.sync_policy, str) and self.sync_policy in SYNC_POLICIES
+        if self.sync_policy is not None and not is_known:
             raise ValidationError(
-                f"sync_policy={self.sync_policy!r} is unknown. Use one of {SYNC_POLICIES}.",
+                f"sync_policy={shown(self.sync_policy)} is unknown. Use one of {SYNC_POLICIES}.",
                 requested=self.sync_policy,
                 limit=SYNC_POLICIES,
             )
@@ -75,14 +74,26 @@ def priority(value: object) -> int:
 
 
 def seconds(value: Any, name: str) -> float:
-    is_number = issubclass(type(value), Real) and not isinstance(value, bool)
+    is_number = issubclass(type(value), Real) and not isinstance(value, bool | np.timedelta64)
     if not (is_number and value >= 0):
         raise ValidationError(
-            f"{name} is {value!r}, but must be a number of seconds, 0 or more, or None.",
+            f"{name} is {shown(value)}, but must be a number of seconds, 0 or more, or None.",
             requested=value,
             limit=0,
         )
     return float(FOR_EVER if value > FOR_EVER else value)
+
+
+def flag(value: object, name: str) -> bool:
+    try:
+        return bool(value)
+    except Exception:
+        raise ValidationError(f"{name} is {shown(value)}, but must be True or False.") from None
+
+
+def check_tenant(tenant: Hashable) -> None:
+    """Refuse what a scheduler would."""
+    Accounts().open(tenant)
 
 
 def plugins(value: object) -> tuple[object, ...]:
@@ -92,30 +103,3 @@ def plugins(value: object) -> tuple[object, ...]:
             "plugins=[plugin]."
         )
     return tuple(value)
-
-
-def check_tenant(tenant: Hashable) -> None:
-    try:
-        hash(tenant)
-    except TypeError:
-        raise ValidationError(
-            f"tenant must be hashable, and a {type(tenant).__name__} is not. Use a string or an id."
-        ) from None
-
-
-def ops_behind(after: Any, intake: Intake) -> list[Op]:
-    if after is None:
-        return []
-    is_several = isinstance(after, Iterable) and not isinstance(after, Awaitable)
-    items: list[Any] = list(after) if is_several else [after]
-    for item in items:
-        if not isinstance(item, Launch):
-            raise ValidationError(
-                f"after takes Launch handles, not {type(item).__name__}. Get one from "
-                "`await sched.submit(...)`."
-            )
-        if item._intake is not intake:
-            raise ValidationError(
-                f"after names {item.name}, which belongs to another scheduler. Await it instead."
-            )
-    return [item._op for item in items]

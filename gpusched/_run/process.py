@@ -7,35 +7,48 @@ import ctypes
 import os
 import threading
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from .._describe.errors import DeviceFault
 
-if TYPE_CHECKING:
-    from .session import Session
+
+class Member(Protocol):
+    """An open scheduler."""
+
+    @property
+    def fault_domain(self) -> Hashable: ...
+
+    def names_in_flight(self) -> list[str]: ...
+
+    def break_soon(self, fault: DeviceFault) -> None: ...
+
+    def close_at_exit(self) -> None: ...
+
+    def note_fork(self) -> None: ...
+
 
 _lock = threading.Lock()
-_sessions: set[Session] = set()
+_members: set[Member] = set()
 _faults: dict[Hashable, DeviceFault] = {}
 
 
-def register(session: Session) -> None:
+def register(member: Member) -> None:
     with _lock:
-        _sessions.add(session)
+        _members.add(member)
 
 
-def forget(session: Session) -> None:
+def forget(member: Member) -> None:
     with _lock:
-        _sessions.discard(session)
+        _members.discard(member)
 
 
 def fault_in(domain: Hashable) -> DeviceFault | None:
     return _faults.get(domain)
 
 
-def sessions_in(domain: Hashable) -> list[Session]:
+def members_of(domain: Hashable) -> list[Member]:
     with _lock:
-        return [session for session in _sessions if session.backend.fault_domain == domain]
+        return [member for member in _members if member.fault_domain == domain]
 
 
 def record_fault(domain: Hashable, fault: DeviceFault) -> DeviceFault:
@@ -49,17 +62,17 @@ def leak(held: object) -> None:
 
 
 def _at_exit() -> None:
-    for session in list(_sessions):
-        session.close_at_exit()
+    for member in list(_members):
+        member.close_at_exit()
 
 
 def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()
-    for session in _sessions:
-        session.intake.is_forked = True
-        leak(session)  # its memory and threads are the parent's
-    _sessions.clear()
+    for member in _members:
+        member.note_fork()
+        leak(member)  # its memory and threads are the parent's
+    _members.clear()
 
 
 atexit.register(_at_exit)

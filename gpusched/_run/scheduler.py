@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from time import perf_counter
-from typing import Any, Self, TypedDict, Unpack
+from collections.abc import Awaitable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, Self, TypedDict, Unpack, cast
 
 from numpy.typing import DTypeLike, NDArray
 
 from .._describe.attributes import LaunchAttributes
 from .._describe.dimensions import Dimensions
-from .._describe.errors import DeviceFault, DeviceStalled, GpuSchedError, SchedulerClosed, renewed
+from .._describe.errors import DeviceFault, SchedulerClosed, renewed
 from .._describe.info import DeviceInfo, KernelInfo, PointerInfo
 from .._describe.kernel import Kernel, Module
 from .._guard.arrays import address_of
 from ..backend import Backend
-from . import awaiting, followers, options, transfers
-from .batch import Batch, require_kernel
-from .calls import CopyCall, LaunchCall
-from .device import OpenDevice
-from .device_array import DeviceArray
-from .intake import Intake
-from .launch import Launch
-from .loops import current_loop
-from .op import Op
-from .plugins import as_capabilities, check_backend
-from .reporting import Statistics
-from .session import Session
-from .workers import Workers
+from . import options
+from .device.opening import OpenDevice
+from .handle import Launch
+from .memory.array import DeviceArray
+from .plugins.choice import as_capabilities, check_backend
+from .session import Session, open_session
+from .statistics import Statistics
+from .submit import transfers
+from .submit.batch import Batch, require_kernel
+from .submit.request import CopyRequest, LaunchRequest, NewArrayRequest, Prebuilt
 
 
 class Scheduling(TypedDict, total=False):
@@ -74,12 +71,11 @@ class Scheduler:
             streams=streams,
             memory_limit=memory_limit,
             max_staged_bytes=max_staged_bytes,
-            timing=bool(timing),
+            timing=options.flag(timing, "timing"),
             sync_policy=sync_policy,
         )
         self._was_entered = False
         self._opened: Session | None = None
-        self._intake: Intake | None = None  # the session's, a call nearer
 
     @property
     def _session(self) -> Session:
@@ -91,27 +87,9 @@ class Scheduler:
         if self._was_entered:
             raise SchedulerClosed("A scheduler can be entered only once. Make a new one.")
         self._was_entered = True
-        loop = current_loop()
-        workers = Workers(loop)
-        is_wanted = True
-
-        def open_device() -> OpenDevice:
-            return OpenDevice(self._backend, self._plugins, self._requires, self._settings)
-
-        def opened(device: OpenDevice, error: GpuSchedError | None) -> None:
-            if error is None and not is_wanted:
-                workers.start(device.close)
-
-        job = workers.start(open_device, opened)
-        try:
-            device = await job.result()
-        except BaseException:
-            is_wanted = False
-            if job.is_done:
-                opened(job.value, job.error)
-            raise
-        self._opened = Session(self, device, loop, workers, self._settings)
-        self._intake = self._opened.intake
+        settings = self._settings
+        open_device = partial(OpenDevice, self._backend, self._plugins, self._requires, settings)
+        self._opened = await open_session(self, open_device, settings)
         self._opened.engine.reporter.tell("opened")
         return self
 
@@ -140,7 +118,7 @@ class Scheduler:
 
     async def load(self, kernel: Kernel) -> KernelInfo:
         """Compile and load now, rather than on first use."""
-        self._session.intake.check_open()
+        self._session.client.check_open()
         require_kernel(kernel)
         return (await self._session.loader.load(kernel)).info
 
@@ -168,24 +146,32 @@ class Scheduler:
         arrays, if that is not their framework's current one.
         """
         try:
-            intake = self._intake or self._session.intake
-            op = intake.new_op(priority, tenant, queue_timeout, after, stream)
-            op.request = LaunchCall(
-                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+            session = self._opened or self._session
+            admission = session.admission
+            submission = admission.begin(
+                LaunchRequest(
+                    kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+                ),
+                priority,
+                tenant,
+                queue_timeout,
+                after,
+                stream,
             )
         finally:
             del kernel, args, attrs, touches  # or the traceback of an error would keep them
 
-        # This is `awaiting.launch`. One more coroutine would add a tenth to the launch's cost.
         try:
-            await intake.raise_if_cancelled()
-            if not intake.enter(op):
-                await intake.lobby.enter(op)
-            await intake.admit_with_caller(op)
+            await admission.raise_if_cancelled()
+            if not admission.reserve(submission):
+                await session.waiting.reserve(submission)
+            await admission.admit_awaited(submission)
         except BaseException as error:
-            intake.walk_away(op, error)
+            admission.abandon(submission, error)
             raise
-        return intake.result(op)
+        return admission.result(submission)
+
+    _launch = launch  # for transfers, which a subclass's own `launch` should not see
 
     async def submit(
         self,
@@ -206,14 +192,32 @@ class Scheduler:
     ) -> Launch:
         """Like `launch`, but return once it is admitted and its host arrays have been read."""
         try:
-            intake = self._intake or self._session.intake
-            op = intake.new_op(priority, tenant, queue_timeout, after, stream)
-            op.request = LaunchCall(
-                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+            session = self._opened or self._session
+            admission = session.admission
+            submission = admission.begin(
+                LaunchRequest(
+                    kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+                ),
+                priority,
+                tenant,
+                queue_timeout,
+                after,
+                stream,
             )
         finally:
             del kernel, args, attrs, touches
-        return await awaiting.submit(intake, op)
+
+        try:
+            await admission.raise_if_cancelled()
+            if not admission.reserve(submission):
+                await session.waiting.reserve(submission)
+            handle = admission.admit_submitted(submission)
+            if session.waiting.must_pause(submission):
+                await session.waiting.pause(submission)
+        except BaseException as error:
+            admission.abandon(submission, error)
+            raise
+        return handle
 
     def submit_nowait(
         self,
@@ -234,112 +238,104 @@ class Scheduler:
     ) -> Launch:
         """Like `submit`, for a loaded kernel, but raise `QueueFull` rather than wait."""
         try:
-            intake = self._intake or self._session.intake
-            op = intake.new_op(priority, tenant, queue_timeout, after, stream)
-            op.request = LaunchCall(
-                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+            session = self._opened or self._session
+            admission = session.admission
+            submission = admission.begin(
+                LaunchRequest(
+                    kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+                ),
+                priority,
+                tenant,
+                queue_timeout,
+                after,
+                stream,
             )
         finally:
             del kernel, args, attrs, touches
-        return intake.submit_nowait(op)
+
+        try:
+            if not admission.reserve(submission):
+                session.waiting.reserve_nowait(submission)
+            return admission.admit_now(submission)
+        except BaseException as error:
+            admission.abandon(submission, error)
+            raise
 
     # Memory
 
     async def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """An array whose contents are whatever its memory last held."""
-        return await transfers.empty(self._session, shape, dtype)
+        self._session.client.check_open()
+        return await self._session.memory.empty(
+            transfers.as_shape(shape), transfers.as_dtype(dtype)
+        )
 
     async def zeros(
         self, shape: int | Sequence[int], dtype: DTypeLike, **scheduling: Unpack[Scheduling]
     ) -> DeviceArray:
-        return await transfers.zeros(self._session, self._op(**scheduling), shape, dtype)
+        layout = transfers.as_shape(shape), transfers.as_dtype(dtype)
+        transfer = self._transfer(NewArrayRequest("zeros", (), layout), scheduling)
+        return cast(DeviceArray, (await transfer).result)
 
     async def to_device(self, array: object, /, **scheduling: Unpack[Scheduling]) -> DeviceArray:
         """A new array on the device, with a copy of `array`."""
-        try:
-            op = self._op(**scheduling)
-            op.request = array
-        finally:
-            del array
-        return await transfers.to_device(self._session, op)
+        transfer = self._transfer(NewArrayRequest("to_device", (array,)), scheduling)
+        del array
+        return cast(DeviceArray, (await transfer).result)
 
     async def to_host(self, array: object, /, **scheduling: Unpack[Scheduling]) -> NDArray[Any]:
         """A new NumPy array, with a copy of `array`."""
-        try:
-            op = self._op(**scheduling)
-            op.request = array
-        finally:
-            del array
-        return await transfers.to_host(self._session, op)
+        transfer = self._transfer(NewArrayRequest("to_host", (array,), on_host=True), scheduling)
+        del array
+        return cast("NDArray[Any]", (await transfer).result)
 
     async def copy(
         self, destination: object, source: object, /, **scheduling: Unpack[Scheduling]
     ) -> Launch:
         """Copy between arrays of one shape and dtype, at least one of them on the device."""
-        try:
-            op = self._op(**scheduling)
-            op.request = CopyCall("copy", destination, source)
-        finally:
-            del destination, source
-        return await awaiting.launch(self._session.intake, op)
+        transfer = self._transfer(CopyRequest("copy", (destination, source)), scheduling)
+        del destination, source
+        return await transfer
 
-    def _op(
-        self,
-        priority: int = 0,
-        tenant: Hashable = None,
-        queue_timeout: float | None = None,
-        after: Launch | Iterable[Launch] | None = (),
-        stream: object = None,
-        **unknown: object,
-    ) -> Op:
-        if unknown:
+    def _transfer(self, request: object, scheduling: Scheduling) -> Awaitable[Launch]:
+        if unknown := scheduling.keys() - Scheduling.__annotations__.keys():
             known = ", ".join(Scheduling.__annotations__)
             raise TypeError(f"A transfer has no option {min(unknown)!r}. It takes: {known}.")
-        return self._session.intake.new_op(priority, tenant, queue_timeout, after, stream)
+        return self._launch(cast(Kernel, Prebuilt(request)), **scheduling)
 
     async def symbol(self, module: Module, name: str, dtype: DTypeLike) -> DeviceArray:
         """A `__device__` or `__constant__` variable. List it in `touches` to order its users."""
-        return await transfers.symbol(self._session, module, name, dtype)
+        session = self._session
+        session.client.check_open()
+        return await transfers.symbol(session.loader, session.memory, module, name, dtype)
 
     def pointer_info(self, target: object) -> PointerInfo:
         """What kind of memory an array, or an address, is in."""
         session = self._session
-        session.intake.check_open()
+        session.client.check_open()
         return session.backend.pointer_info(address_of(target, session.place))
 
     # State
 
     async def drain(self) -> None:
         """Wait until everything admitted so far has finished, however it ends."""
-        session = self._session
-        session.intake.check_thread()
-        if session.engine.is_halted:
-            session.check_unbroken()
-        await followers.drain(session.intake)
+        await self._session.drain()
 
     def statistics(self) -> Statistics:
         """Counts at this moment. Safe to call from any thread."""
-        return self._session.engine.reporter.statistics(self._session)
+        return self._session.statistics()
 
     def check_health(self, stalled_after: float | None = None) -> None:
         """Raise if closed, broken, or stuck on one launch for `stalled_after` seconds.
 
         Safe to call from any thread.
         """
-        session = self._session
-        session.check_unbroken()
-        if stalled_after is None:
-            return
-        limit, engine = options.seconds(stalled_after, "stalled_after"), session.engine
-        oldest = next(iter(engine.flights.copy().values()), None)
-        if oldest is not None and (age := perf_counter() - engine.oldest_flight_since) > limit:
-            raise DeviceStalled(
-                f"{oldest.name} has not finished after {age:.3g} s, and stalled_after is {limit:g}."
-            )
+        limit = None if stalled_after is None else options.seconds(stalled_after, "stalled_after")
+        self._session.check_health(limit)
 
     async def wait_broken(self) -> DeviceFault:
         """Wait for a fault, and return it. Raises `SchedulerClosed` if closing comes first."""
-        self._session.intake.check_thread()
+        self._session.client.check_thread()
         fault = renewed(await self._session.broken.result())
         assert isinstance(fault, DeviceFault)
         return fault

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
+import logging
 import time
+from collections import Counter
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING
-
-import anyio
 
 from .._describe.errors import DeviceFault, GpuSchedError, SchedulerClosed, renewed
 from .._guard.arrays import Place
-from .._plan.door import Door
-from .._plan.planner import Planner
+from .._plan.capacity import Capacity
+from .._plan.dispatch.dispatcher import Dispatcher
+from .._plan.graph.graph import Graph
 from ..backend import Capability
-from . import followers, process
-from .composer import Composer
-from .device import OpenDevice
-from .engine import Engine
-from .intake import Intake
-from .loader import Loader
-from .lobby import Lobby
-from .loops import Loop
-from .memory import Memory
-from .op import Op
+from . import process, statistics
+from .aio.future import Future
+from .aio.loops import Loop, current_loop
+from .aio.workers import Workers
+from .client import Client
+from .closing import Closing, Stages, Until
+from .device.loader import Loader
+from .device.opening import OpenDevice
+from .engine.engine import Engine
+from .engine.failure import closed_before
+from .engine.reporting import Reporter
+from .memory.array import Home
+from .memory.memory import Memory
 from .options import Settings
-from .reporting import Reporter, logger
-from .workers import Job, Workers
+from .submit.admission import Admission
+from .submit.compose import Composer
+from .submit.waiting import Waiting
 
-if TYPE_CHECKING:
-    from .scheduler import Scheduler
+logger = logging.getLogger("gpusched")
 
-LAST_CALL = 1.0
+LAST_CHANCE = 1.0
 """How many seconds closing waits for work in flight, once it has stopped being patient."""
 TEARDOWN_PATIENCE = 5.0
 MOST_NAMED = 8
@@ -39,62 +43,100 @@ MOST_NAMED = 8
 
 class Session:
     def __init__(
-        self, owner: Scheduler, device: OpenDevice, loop: Loop, workers: Workers, settings: Settings
+        self, owner: object, device: OpenDevice, loop: Loop, workers: Workers, settings: Settings
     ) -> None:
         chosen = device.chosen
         self.backend = backend = chosen.backend
-        self.device_info = chosen.device
+        self.device_info = info = chosen.device
         self.loop = loop
-        self.workers = workers
-        self.import_stream = device.import_stream
+        self._workers = workers
         self._device = device
 
         is_gpu = Capability.GPU in backend.capabilities
         self.place = place = Place(
-            settings.device, is_gpu, backend.name, backend.pointer_info, backend.is_capturing
+            settings.device,
+            is_gpu,
+            backend.name,
+            backend.pointer_info,
+            backend.is_capturing,
+            backend.is_foreign,
+            backend.encode_tensor_map,
         )
-        self.memory = Memory(backend, loop, workers, settings.memory_limit)
-        self.loader = Loader(chosen, place, workers)
+        graph = Graph()
         self.engine = engine = Engine(
-            Planner(device.streams, settings.max_in_flight),
-            Door(settings.max_queued, settings.max_queued_per_tenant, settings.max_staged_bytes),
+            graph,
+            Dispatcher(graph, device.streams, settings.max_in_flight),
+            Capacity(
+                settings.max_queued, settings.max_queued_per_tenant, settings.max_staged_bytes
+            ),
             device.pump,
             loop,
             workers,
             Reporter(owner, chosen.plugins.observers(), settings.timing),
             self._on_fault,
-            self._on_idle,
+            self._on_bug,
         )
-        composer = Composer(self.loader, self.memory, place, chosen.device)
-        lobby = Lobby(engine, composer, self.loader, workers, place, device.import_stream)
-        self.intake = Intake(engine, composer, lobby)
+        self.client = client = Client(engine, loop, place)
+        home = Home(place, client.check_written)
+        self.memory = Memory(backend, loop, workers, home, settings.memory_limit, info.total_memory)
+        self.loader = Loader(chosen, place, loop, workers, engine.drains.begin)
+        self._composer = Composer(self.loader, self.memory, place, info)
+        self.admission = Admission(client, self._composer, loop)
+        self.waiting = Waiting(
+            self.admission,
+            engine,
+            self.loader,
+            self.memory,
+            loop,
+            workers,
+            place,
+            device.import_stream,
+        )
 
         self.fault: DeviceFault | None = None
-        self.broken: Job[DeviceFault] = Job(loop)
-        self.closed: Job[None] = Job(loop)
-        self._patience: anyio.CancelScope | None = None
-        self._is_unloading = False
+        self.broken: Future[DeviceFault] = Future(loop)
+        self._closing = Closing(loop)
+        self._has_bug = False
 
         workers.attached = backend.attached
         workers.on_error = self._on_worker_error
+        workers.on_bug = self._on_bug
         self._stop_watching = loop.watch(device.pump.fileno(), engine.visit)
         process.register(self)
 
-    def _on_idle(self) -> None:
-        def unloaded(*_: object) -> None:
-            self._is_unloading = False
+    @property
+    def fault_domain(self) -> Hashable:
+        return self.backend.fault_domain
 
-        if self.loader.unused and not self._is_unloading and self.engine.refusal is None:
-            self._is_unloading = True
-            self.workers.start(self.loader.unload_unused, unloaded)
+    def statistics(self) -> statistics.Statistics:
+        return statistics.gather(self.engine, self.memory, self._device.pump.name)
+
+    def check_health(self, stalled_after: float | None) -> None:
+        """For any thread. It does not wait for news of another scheduler's fault to arrive."""
+        error = process.fault_in(self.fault_domain) or self.engine.refusal
+        if error is not None:
+            raise renewed(error)
+        if stalled_after is not None:
+            statistics.check_progress(self.engine.ledger, stalled_after)
+
+    async def drain(self) -> None:
+        self.client.check_thread()
+        if self.engine.is_halted:
+            self.check_health(None)
+        await self.engine.drains.wait()
 
     def _refuse_all(self, error: GpuSchedError) -> None:
-        self.engine.refusal = error
+        self.engine.refuse_all(error)
         self.memory.stop_tidying()
-        for waiter in self.engine.at_door.values():
-            waiter.wake()
+        self.loader.stop_unloading()
 
-    # Faults
+    # Breaking
+
+    def names_in_flight(self) -> list[str]:
+        return [op.name for op in statistics.in_flight(self.engine.ledger)]
+
+    def break_soon(self, fault: DeviceFault) -> None:
+        self.loop.call_from_anywhere(partial(self._break, fault))
 
     def _on_worker_error(self, error: GpuSchedError) -> None:
         if isinstance(error, DeviceFault):
@@ -103,12 +145,9 @@ class Session:
     def _on_fault(self, cause: DeviceFault) -> None:
         if self.engine.is_halted:
             return
-        domain = self.backend.fault_domain
-        sessions = [self] if domain is None else process.sessions_in(domain)
-        # Copying a dict is atomic, so those of schedulers on other threads can be read too.
-        names = [
-            op.name for s in sessions for op in s.engine.flights.copy().values() if op.is_counted
-        ]
+        domain = self.fault_domain
+        members = [self] if domain is None else process.members_of(domain)
+        names = [name for member in members for name in member.names_in_flight()]
         remedy = (
             "Open a new scheduler."
             if domain is None
@@ -123,82 +162,77 @@ class Session:
 
         logger.error("%s", fault)
         self._break(fault)
-        for session in sessions:
-            session.loop.call_from_anywhere(partial(session._break, fault))
+        for member in members:
+            member.break_soon(fault)
+
+    def _on_bug(self, bug: BaseException) -> None:
+        """The device may be well, but what is running on it is no longer known."""
+        self._has_bug = True
+        fault = DeviceFault(
+            f"The scheduler has broken on an internal error ({type(bug).__name__}), and can run "
+            "nothing more. Open a new one. If neither an interrupt nor a plugin caused this, it is "
+            "a bug in gpusched."
+        )
+        fault.__cause__ = bug
+        self._break(fault)
+        logger.error("%s", fault, exc_info=bug)
+        if isinstance(bug, KeyboardInterrupt | SystemExit):
+            raise bug
 
     def _break(self, fault: DeviceFault) -> None:
         if self.engine.is_halted:
             return
         self.fault = fault
+        self.broken.finish(fault)
+        self._workers.turn_waiters_away(fault)
         self._stop_watching()
         self._refuse_all(fault)
-        self.engine.failures.halt(lambda op: fault)
-        self.workers.turn_waiters_away(fault)
-        self.broken.finish(fault)
+        self.engine.halt(fault, lambda op: fault)
 
     # Closing
 
     async def close(self, grace: float | None) -> None:
-        """The closing itself is a task of our own, so that no cancellation leaves it half done."""
-        self.intake.check_thread()
-        if self._patience is None:
-            self._patience = anyio.CancelScope()
+        self.client.check_thread()
+        if not self._closing.has_begun:
             if self.fault is None:
                 self._refuse_all(SchedulerClosed("The scheduler has been closed."))
-            self.loop.spawn_unstoppable(self._close)
-        if grace is not None:
-            self._patience.deadline = min(self._patience.deadline, anyio.current_time() + grace)
+            self._closing.begin(self._stages_of_closing())
+        await self._closing.wait(grace)
 
-        try:
-            await self.closed.result()
-        except BaseException:
-            self._patience.cancel()
-            with anyio.CancelScope(shield=True):
-                await self.closed.result()
-            raise
+    def _stages_of_closing(self) -> Stages:
+        engine, workers = self.engine, self._workers
+        yield Until([engine.drains.begin(), self._closing.out_of_patience])
+        engine.close_queue()
+        yield Until([engine.drains.begin()], LAST_CHANCE)
 
-    async def _close(self) -> None:
-        assert self._patience is not None
-        engine = self.engine
-        with self._patience:
-            await self._drain()
-        if not engine.is_halted:
-            engine.failures.cancel_queued(lambda op: _closed_before(op, "it ran"))
-        with anyio.move_on_after(LAST_CALL):
-            await self._drain()
-
+        closed = SchedulerClosed("The scheduler has been closed.")
         self._stop_watching()
-        engine.failures.halt(lambda op: _closed_before(op, "it was seen to finish"))
-        self.workers.turn_waiters_away(SchedulerClosed("The scheduler has been closed."))
-        with anyio.move_on_after(LAST_CALL):
-            await self.workers.wait_until_idle()
+        engine.halt(closed, lambda op: closed_before(op, "it was seen to finish"))
+        workers.turn_waiters_away(closed)
+        self._composer.forget_batches()
+        yield Until([idle := workers.idle()], LAST_CHANCE)
 
         process.forget(self)
-        self.workers.attached = nullcontext  # a faulted device may refuse to be attached
-        job = self.workers.start(partial(self._tear_down, self.workers.is_idle))
-        try:
-            with anyio.move_on_after(TEARDOWN_PATIENCE):
-                await job.result()
-        except GpuSchedError as error:
-            if self.fault is None:
-                logger.warning("The %s backend did not close cleanly: %s", self.backend.name, error)
+        workers.attached = nullcontext  # a faulted device may refuse to be attached
+        torn_down = workers.start(partial(self._tear_down, idle.is_done))
+        workers.stop()
+        yield Until([torn_down], TEARDOWN_PATIENCE)
+
+        if torn_down.error is not None and self.fault is None:
+            name = self.backend.name
+            logger.warning("The %s backend did not close cleanly: %s", name, torn_down.error)
+        self.client.is_closed = True
         self.broken.finish(None, SchedulerClosed("The scheduler was closed, unbroken."))
         engine.reporter.tell("closed")
-        self.closed.finish(None)
-
-    async def _drain(self) -> None:
-        if not self.engine.is_halted and self.engine.live:
-            with suppress(DeviceFault):
-                await followers.drain(self.intake)
 
     def _tear_down(self, workers_are_idle: bool) -> None:
         """Blocks. If anything may still be using the memory, all of it is leaked instead."""
-        engine = self.engine
-        engine.pump.close()
         has_stopped = False
         try:
+            self._device.pump.close()
             with self.backend.attached():
-                has_stopped = not engine.flights or self.backend.abort()
+                is_idle = not (self.engine.ledger.flights or self._has_bug)
+                has_stopped = is_idle or self.backend.abort()
         finally:
             if not (has_stopped and workers_are_idle):
                 process.leak(self)
@@ -207,7 +241,7 @@ class Session:
                 logger.warning("Closed with work still running. Its memory will never be freed.")
             return
 
-        engine.failures.let_go()
+        self.engine.let_go()
         try:
             with self.backend.attached():
                 self.loader.close()
@@ -215,11 +249,16 @@ class Session:
         finally:
             self._device.close()
 
+    # The process
+
+    def note_fork(self) -> None:
+        self.client.affinity.is_forked = True
+
     def close_at_exit(self) -> None:
         """The program never closed its scheduler, and the event loop is gone."""
         process.leak(self)
-        pump, unfinished = self.engine.pump, set(self.engine.flights)
-        deadline = time.monotonic() + LAST_CALL
+        pump, unfinished = self._device.pump, set(self.engine.ledger.flights)
+        deadline = time.monotonic() + LAST_CHANCE
         while unfinished and pump.failure() is None and time.monotonic() < deadline:
             time.sleep(0.001)
             unfinished.difference_update(pump.poll())
@@ -228,18 +267,34 @@ class Session:
             with suppress(GpuSchedError), self.backend.attached():
                 self.backend.abort()
 
-    def check_unbroken(self) -> None:
-        """For any thread. It does not wait for news of another scheduler's fault to arrive."""
-        error = process.fault_in(self.backend.fault_domain) or self.engine.refusal
-        if error is not None:
-            raise renewed(error)
-
-
-def _closed_before(op: Op, what: str) -> SchedulerClosed:
-    return SchedulerClosed(f"{op.name}: the scheduler was closed before {what}.")
-
 
 def _listed(names: list[str]) -> str:
-    counted = [n if names.count(n) == 1 else f"{n} x{names.count(n)}" for n in dict.fromkeys(names)]
+    counted = [name if n == 1 else f"{name} x{n}" for name, n in Counter(names).items()]
     more = f" and {len(counted) - MOST_NAMED} more" if len(counted) > MOST_NAMED else ""
     return ", ".join(counted[:MOST_NAMED]) + more or "nothing of gpusched's"
+
+
+async def open_session(
+    owner: object, open_device: Callable[[], OpenDevice], settings: Settings
+) -> Session:
+    loop = current_loop()
+    workers = Workers(loop)
+
+    def open_all() -> OpenDevice:
+        workers.start_the_rest()
+        return open_device()
+
+    def undo() -> None:
+        if opening.error is None:
+            workers.start(opening.value.close)
+        workers.stop()
+
+    opening = workers.start(open_all)
+    try:
+        return Session(owner, await opening.result(), loop, workers, settings)
+    except BaseException:
+        if opening.is_done:  # the loop may be about to end
+            undo()
+        else:
+            opening.then(undo)
+        raise

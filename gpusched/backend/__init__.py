@@ -3,7 +3,8 @@
 from .._describe.capabilities import Capability
 from .._describe.image import Image, JitOptions, ResourceUsage
 from ._base import API_VERSION, LEGACY_STREAM, Backend, LaunchSpec
-from ._hooks import NoDriver, Offer, hookimpl
+from ._hooks import NoDriver, Offer
+from ._markers import hookimpl
 from ._observer import LaunchRecord, Observer
 from ._pump import Command, Opcode, Pump
 

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import pluggy
 
 from .._describe.capabilities import Capability
 from .._describe.errors import BackendUnavailable
 from ._base import Backend
-
-if TYPE_CHECKING:
-    from ._observer import Observer
-
-hookimpl = pluggy.HookimplMarker("gpusched")
-hookspec = pluggy.HookspecMarker("gpusched")
+from ._markers import hookspec
+from ._observer import Observer
 
 
 class NoDriver(BackendUnavailable):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, TypeAlias
 
 from .._describe.errors import GpuSchedError
-from ._hooks import hookimpl
+from .._describe.states import LaunchState
+from ._markers import hookimpl
 
-if TYPE_CHECKING:
-    from .._run.op import LaunchState
-    from .._run.scheduler import Scheduler
+Scheduler: TypeAlias = Any
+"""`gpusched.Scheduler`, which is built on this package and so cannot be imported by it."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from .._describe.errors import DeviceFault, SchedulerClosed, ValidationError
 from .._run import options
-from .._run.reporting import Statistics
 from .._run.scheduler import Scheduler
+from .._run.statistics import Statistics
 from ..backend import LaunchRecord, Observer
 from ._support import Labels, as_text, importing
 

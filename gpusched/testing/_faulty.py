@@ -8,7 +8,7 @@ from typing import Any
 
 from .._describe.image import Image
 from .._describe.info import DeviceInfo, PointerInfo
-from .._run.plugins import Plugins, check_backend
+from .._run.plugins.choice import Plugins, check_backend
 from ..backend import Backend, LaunchSpec
 from ._injection import Injection
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpusched import BackendUnavailable
-from gpusched._run import engine
+from gpusched._run.engine import engine
 from gpusched.backend import NoDriver
 
 

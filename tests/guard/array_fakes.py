@@ -91,7 +91,8 @@ class Interface:
 
 
 class Block:
-    released = False
+    released = was_closed = False
+    producer = None
 
 
 class OwnArray(SchedulerArray):

@@ -108,7 +108,7 @@ def test_a_malformed_interface_gets_an_error_of_ours(fields):
 def test_a_released_array_is_refused():
     gone, parent_gone = OwnArray(), OwnArray()
     captured = capture((gone, parent_gone), GPU)
-    gone._view = None
+    gone._view.owner.released = gone._view.owner.was_closed = True
     parent_gone._view.owner.released = True
     for array in captured:
         assert "released" in str(refusal("float*", array))

@@ -55,7 +55,7 @@ def test_usual_arguments_take_the_short_path(current, monkeypatch, make, stream_
 
 def test_touches_and_exported_arrays_take_the_short_path(current, monkeypatch):
     target, exported = binder("float* pool"), OwnArray()
-    exported._view.producer = (1, None)
+    exported._view.owner.producer = (1, None)
     args, touches = (unordered(exported),), [read(CupyArray()), OwnArray(dtype="i8"), CudaTensor()]
     expected = summary(target.bind(args, touches))
     assert (len(expected[1]), expected[2]) == (4, [1])
@@ -105,8 +105,7 @@ def random_array(rng, place):
     if make is OwnArray:
         array = OwnArray(shape, like.dtype, address, rarely(place, CPU, GPU))
         array._view.owner.released = rarely(False, True)
-        array._view.producer = rarely(None, (1, None), (0x60, None))
-        array._view = rarely(array._view, None)
+        array._view.owner.producer = rarely(None, (1, None), (0x60, None))
     elif make is CupyArray:
         array = CupyArray(like, address, rarely(0, 1))
     else:

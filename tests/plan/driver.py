@@ -82,10 +82,8 @@ class Driver:
                     self.kill(node, spoils=True, cause=cause)
             elif (job := self.dispatcher.next(self.now)) is not None:
                 self._hand_over(job)
-            elif not graph.doomed:
-                graph.tidy()
-                if not (graph.ready or graph.runnable or graph.doomed):
-                    return
+            elif not (graph.doomed or graph.tidy()):
+                return
 
     def ready(self):
         """What the device, or the host, could run now."""

@@ -55,7 +55,7 @@ def test_a_plugin_imports_only_public_names_and_no_other_plugin(plugin):
 @pytest.mark.parametrize(
     "source",
     [
-        "from gpusched._run.plugins import Plugins",
+        "from gpusched._run.plugins.choice import Plugins",
         "from gpusched.backend import _hooks",
         "from gpusched.backend._base import Backend",
         "import gpusched._describe",
@@ -81,7 +81,7 @@ def test_the_core_imports_no_plugin():
     "program",
     [
         "import gpusched, gpusched.backend, gpusched.validation",
-        "from gpusched._run.plugins import Plugins; Plugins()",
+        "from gpusched._run.plugins.choice import Plugins; Plugins()",
     ],
     ids=["importing", "finding plugins"],
 )

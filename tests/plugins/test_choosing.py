@@ -4,7 +4,7 @@ import pytest
 
 import gpusched
 from gpusched import BackendUnavailable, UnsupportedFeature, ValidationError
-from gpusched._run import discovery
+from gpusched._run.plugins import discovery
 from gpusched.backend import Offer, hookimpl
 from gpusched.testing import ScriptedBackend
 from plugins.fakes import NO_DRIVER, Choosing, Offering, chosen, machine, offer

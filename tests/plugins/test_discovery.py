@@ -6,7 +6,7 @@ import pytest
 
 import gpusched
 from gpusched import BackendUnavailable
-from gpusched._run.plugins import Plugins
+from gpusched._run.plugins.choice import Plugins
 from gpusched.backend import Capability
 from plugins.fakes import NO_DRIVER, Offering, chosen, machine, offer
 

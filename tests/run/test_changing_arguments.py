@@ -24,13 +24,13 @@ async def test_a_batch_follows_a_tensor_that_has_been_given_new_memory(sched):
     assert tensor.tolist() == [11]
 
 
-async def test_a_batch_reads_an_array_that_it_passes_by_value_on_each_run(sched, device):
+async def test_a_batch_fixes_an_array_that_it_passes_by_value_when_the_step_is_added(sched, device):
     label = np.array(1, "int32")
     batch = Batch().launch(mark, label, grid=1)
     for value in 2, 3:
         label[...] = value
         await sched.launch(batch)
-    assert device.marks == [2, 3]
+    assert device.marks == [1, 1]
 
 
 async def test_a_batchs_sizes_are_fixed_when_the_step_is_added(sched, device):

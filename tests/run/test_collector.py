@@ -9,7 +9,7 @@ import pytest
 
 import gpusched
 from gpusched import pointer
-from gpusched._run import op
+from gpusched._run.engine import op
 from run.support import Device, add, error_of, is_gone, look, mix, plug
 
 pytestmark = pytest.mark.anyio

@@ -27,8 +27,11 @@ async def test_zeros_clears_memory_that_the_pool_reuses(sched):
 async def test_slices_are_numpys(sched):
     expected = np.arange(24, dtype="uint32").reshape(2, 3, 4)
     x = await sched.to_device(expected)
-    for key in np.s_[1, -1, (0, 1, 2), ::-1, (..., None, slice(1, 9, 2)), 5:, np.int8(1), ()]:
+    for key in np.s_[1, -1, (0, 1, 2), (..., None, slice(1, 9, 2)), 5:, np.int8(1), ()]:
         assert np.from_dlpack(x[key]).tolist() == expected[key].tolist()
+    assert np.from_dlpack(x[::-1][0]).tolist() == expected[-1].tolist()
+    with pytest.raises(BufferError, match="reversed"):
+        np.from_dlpack(x[::-1])
     with pytest.raises(IndexError):
         x[2]
     for key in [0, 1], True, 1.0, host(0):
@@ -179,7 +182,7 @@ async def test_bad_shapes_and_types_are_refused(sched, device):
 
 
 @pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn"])
-async def test_a_type_that_numpy_lacks_is_exported_as_bytes_or_refused(
+async def test_a_type_that_numpy_lacks_is_exported_as_bytes_or_by_dlpack(
     open_scheduler, device, name
 ):
     dtype = getattr(pytest.importorskip("ml_dtypes"), name)
@@ -187,5 +190,4 @@ async def test_a_type_that_numpy_lacks_is_exported_as_bytes_or_refused(
     array = await (await open_scheduler()).zeros(4, dtype)
     interface = array.__cuda_array_interface__
     assert np.dtype(interface["typestr"]) == np.dtype(interface["descr"][0][1]) == "V1"
-    with pytest.raises(BufferError):
-        array.__dlpack__()
+    assert "dltensor" in repr(array.__dlpack__())

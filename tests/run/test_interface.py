@@ -20,7 +20,7 @@ PUBLIC = {
         LaunchCancelled LaunchEvent LaunchState MemoryKind Module OutOfMemory Overloaded PointerInfo
         QueueFull QueueTimeout Scheduler SchedulerClosed Statistics UnsupportedFeature
         ValidationCode ValidationError accumulate list_devices pointer ptx_header read readwrite
-        strided write""",
+        strided unordered write""",
     gpusched.backend: """
         API_VERSION LEGACY_STREAM Backend Capability Command Image JitOptions LaunchRecord
         LaunchSpec NoDriver Observer Offer Opcode Pump ResourceUsage hookimpl""",
@@ -32,7 +32,7 @@ MEMBERS = {
     gpusched.Scheduler: """
         aclose backend_name check_health copy device_info drain empty launch load pointer_info
         statistics submit submit_nowait symbol to_device to_host wait_broken zeros""",
-    gpusched.Launch: "cancel device_time hand_off name queue_time state total_time",
+    gpusched.Launch: "cancel device_time hand_off name queue_time result state total_time",
     gpusched.Batch: "copy launch",
     gpusched.DeviceArray: "dtype nbytes ndim release shape size",
 }

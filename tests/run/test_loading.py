@@ -1,8 +1,8 @@
 """Loading belongs to the scheduler: it is shared, survives its callers, and is bounded."""
 
 import gc
+import threading
 
-import anyio
 import numpy as np
 import pytest
 
@@ -52,7 +52,7 @@ async def test_by_value_data_is_fixed_at_the_call_even_if_loading_comes_first(sc
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_forgotten_modules_are_unloaded_but_only_when_the_device_is_idle(sched, device):
+async def test_forgotten_modules_are_unloaded_once_the_work_ahead_has_finished(sched, device):
     device.hold()
     await sched.submit(kernel("running"), grid=1)
     for number in range(80):
@@ -125,16 +125,19 @@ class TestOnTheCpuBackend:
         assert isinstance(await error_of(sched.load(wrong)), CompileError)
 
 
-async def test_a_thread_that_cannot_be_started_fails_one_request_and_nothing_else(
-    sched, device, monkeypatch
-):
-    async def refuse(*args, **options):
-        raise RuntimeError("can't start new thread")
+@pytest.mark.parametrize("allowed", [0, 3])
+async def test_a_scheduler_that_cannot_start_its_threads_says_so(device, monkeypatch, allowed):
+    start, started = threading.Thread.start, []
 
-    cold = kernel("cold")
-    with monkeypatch.context() as patch, anyio.fail_after(10):
-        patch.setattr(anyio.to_thread, "run_sync", refuse)
-        with pytest.raises(GpuSchedError, match="can't start new thread"):
-            await sched.launch(cold, grid=1)
-    await sched.launch(cold, grid=1)
-    assert device.launched("cold") == 1
+    def start_a_few(thread):
+        if len(started) == allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_a_few)
+    with pytest.raises(GpuSchedError, match="can't start new thread"):
+        await gpusched.Scheduler(device).__aenter__()
+    for thread in started:
+        thread.join(10)
+        assert not thread.is_alive()

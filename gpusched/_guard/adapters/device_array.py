@@ -7,7 +7,7 @@ from typing import Any
 from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
-from ..lifetimes import UNKNOWN, watch
+from ..lifetimes import watch
 from ..views import LEGACY_STREAM, ArrayView, Place, SchedulerArray
 from .base import Adapter
 
@@ -22,12 +22,12 @@ class DeviceArrayReader:
     def span(self, array: SchedulerArray, dtypes: AcceptedDtypes, access: int) -> Span | None:
         """None leaves the array to the full reader."""
         view = array._view
-        if view is None or array._place is not self._place or view.owner.released:
+        if array._place is not self._place or view.owner.released:
             return None
         if not (view.contiguous and view.writable and dtypes.tune_to(view.dtype, view)):
             return None
-        if view.producer is not None:
-            if view.producer[0] != LEGACY_STREAM:
+        if view.owner.producer is not None:
+            if view.owner.producer[0] != LEGACY_STREAM:
                 return None
             self.saw_exported = True
         return new_span(view.start, view.end, access, view.owner)
@@ -38,13 +38,12 @@ class DeviceArrayAdapter(Adapter):
         return isinstance(obj, SchedulerArray)
 
     def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
-        view: ArrayView | None = array._view
-        if view is None or view.owner.released:
+        view: ArrayView = array._view
+        if view.owner.released:
             raise ArgumentError(
-                f"{what} has been released. Call release() only after the array's last use."
-                if view is None
-                else f"{what} was released when its scheduler closed. Copy or export it before "
-                "that.",
+                f"{what} was released when its scheduler closed. Copy or export it before that."
+                if view.owner.was_closed
+                else f"{what} has been released. Call release() only after the array's last use.",
                 code=ValidationCode.ARRAY_MEMORY,
             )
         if array._place is not place:
@@ -53,10 +52,11 @@ class DeviceArrayAdapter(Adapter):
                 "through cupy.asarray() or torch.from_dlpack(), or copy it by way of the host.",
                 code=ValidationCode.ARRAY_MEMORY,
             )
+        view.producer = view.owner.producer
         return view
 
     def behind(self, array: Any, hold: Any) -> object:
-        return UNKNOWN if array._view is None else watch(array._view.owner)
+        return watch(array._view.owner)
 
     def how_to_convert(self, dtype: str) -> str:
         return f"await sched.to_device((await sched.to_host(x)){super().how_to_convert(dtype)})"

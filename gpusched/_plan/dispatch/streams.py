@@ -106,8 +106,4 @@ def waits(node: Node, stream: Stream | None) -> Sequence[int]:
 
 def follows_only_the_tail(node: Node, stream: Stream) -> bool:
     """Whether the node's one unfinished predecessor is the last job on `stream`."""
-    return (
-        stream.tail in node.tickets_ahead()
-        and node.unfinished == 1
-        and not waits(node, stream)
-    )
+    return stream.tail in node.tickets_ahead() and node.unfinished == 1 and not waits(node, stream)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from ..._describe.errors import ValidationError
+
 
 class Account:
     __slots__ = ("key", "queued", "tenant", "users")
@@ -39,10 +41,16 @@ class Accounts:
                 del self._by_hash[account.key]
 
     def _find(self, tenant: Hashable) -> Account:
-        key = hash(tenant)
-        for account in self._by_hash.get(key, ()):
-            if account.tenant is tenant or account.tenant == tenant:
-                return account
+        try:
+            key = hash(tenant)
+            for account in self._by_hash.get(key, ()):
+                if account.tenant is tenant or account.tenant == tenant:
+                    return account
+        except Exception as error:
+            raise ValidationError(
+                f"tenant must be hashable, and this {type(tenant).__name__} is not "
+                f"({type(error).__name__}: {error}). Use a string or an id."
+            ) from None
         account = Account(tenant, key)
         self._by_hash.setdefault(key, []).append(account)
         return account

@@ -32,7 +32,7 @@ cdef class Graph:
     cpdef blame(self, Node node)
     cpdef bint is_doomed(self, Node node)
     cpdef heal(self, Node node)
-    cpdef tidy(self)
+    cpdef bint tidy(self)
     @cython.locals(node=Node)
     cdef _rebuild(self)
     @cython.locals(predecessor=Node)

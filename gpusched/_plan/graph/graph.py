@@ -1,4 +1,4 @@
-"""The rules of ordering, with no I/O: tell it what happened, and it says what has become possible."""
+"""The rules of ordering, with no I/O: it is told what happened, and says what is now possible."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .node import DEVICE, HOST, NO_OP, NO_URGENCY, Node
 from .spoils import Spoil, Spoils
 from .tombstones import needless_dead
 
-FEW_DEAD: Final = 64
+FEW_DEAD: Final = 16
 """The graph is rebuilt after this many deaths, plus one for every two nodes that it holds."""
 CROWD: Final = 4096
 """If more nodes than this are ever unfinished at once, the hazards are swept when none is."""
@@ -100,6 +100,7 @@ class Graph:
         """Take out an edge from an unreleased node to one that is about to be killed."""
         if predecessor.successors is not None and node in predecessor.successors:
             predecessor.successors.remove(node)
+            predecessor.successors = predecessor.successors or None
             node.unreleased -= 1
             node.unfinished -= 1
 
@@ -146,15 +147,20 @@ class Graph:
 
     # Staying small
 
-    def tidy(self) -> None:
-        """Drop what is no longer needed, if that is due. Call it when the four lists are empty."""
+    def tidy(self) -> bool:
+        """Drop what is no longer needed, if that is due. Call it when the four lists are empty.
+
+        True means that they may not be any more.
+        """
         if self._deaths and self._deaths > FEW_DEAD + self.count // 2:
             self._rebuild()
+            return True
         if self.spoils.count and self.spoils.is_due_for_pruning(self.serial):
             self.spoils.prune(self.oldest_serial(), self.serial)
         if self._was_crowded and not self.count:
             self._was_crowded = False
             self.hazards.sweep()
+        return False
 
     def _rebuild(self) -> None:
         """Make the graph that there would be had the dead nodes never been admitted."""
@@ -179,7 +185,9 @@ class Graph:
 
         for node in waiting:
             if node.kind == NO_OP:
-                node.spans = [new_span(spoil.start, spoil.end, WRITE, None) for spoil in node.spoils]
+                node.spans = [
+                    new_span(spoil.start, spoil.end, WRITE, None) for spoil in node.spoils
+                ]
             self._link(node)
             if node.kind == NO_OP:
                 self.complete(node)

@@ -7,7 +7,6 @@ from typing import Final
 from ..._describe.access import ACCUMULATE, READ
 from .node import Node, join
 
-
 FEW_SHARERS: Final = 16
 PAGE: Final = 128
 """A page of the map is halved when it has twice this many segments."""

@@ -8,4 +8,4 @@ cdef class Wait:
     cdef Wait next
 
 @cython.locals(wait=Wait)
-cdef Wait with_wait(Wait first, stream, long long ticket)
+cpdef Wait with_wait(Wait first, stream, long long ticket)

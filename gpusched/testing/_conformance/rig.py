@@ -13,7 +13,7 @@ import pytest
 from numpy.typing import NDArray
 
 from ..._describe.info import DeviceInfo, Dim3
-from ..._run.plugins import Plugins
+from ..._run.plugins.choice import Plugins
 from ...backend import Backend, Image, LaunchSpec
 from . import kernels
 

@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 
 from driver.faked.controls import A_WHILE, PATIENCE, PTX, eventually
-from gpusched._run.threaded_pump import ThreadedPump
+from gpusched._run.device.threaded_pump import ThreadedPump
 from gpusched.backend import Image, LaunchSpec, Opcode
 from gpusched_driver import create_backend
 

@@ -1,0 +1,1 @@
+"""Event loops, waiting tasks and worker threads."""

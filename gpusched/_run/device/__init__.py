@@ -1,0 +1,1 @@
+"""One GPU: its backend, streams and pump, and the code that is loaded on it."""

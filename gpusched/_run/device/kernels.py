@@ -1,0 +1,192 @@
+"""A loaded kernel, and the geometries that it has been validated for."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, Final
+
+from ..._describe.attributes import LaunchAttributes, encode
+from ..._describe.dimensions import as_dim3, as_integer
+from ..._describe.info import DeviceInfo, KernelInfo
+from ..._guard.attribute_support import required_capabilities
+from ..._guard.binding import Binder
+from ..._guard.clusters import cluster_of
+from ..._guard.geometry import resolve_geometry
+from ..._guard.validation import LaunchConfig, as_attributes, validate_launch
+from ..._guard.views import Place
+from ...backend import LaunchSpec
+from ..plugins.choice import Chosen
+
+MAX_PLANS: Final = 512
+
+
+class NeedsClusterCount(Exception):
+    """Only the driver knows how many clusters fit at once, and asking it can block."""
+
+    def __init__(self, kernel: LoadedKernel, config: LaunchConfig) -> None:
+        self.kernel = kernel
+        self.config = config
+
+
+class LaunchPlan:
+    """A validated launch, less its arguments. It keeps its kernel's module loaded.
+
+    With no `config` there is no work. With nothing `prepared`, the attributes name memory or
+    events, and each launch prepares its own.
+    """
+
+    __slots__ = ("attrs", "config", "kernel", "prepared")
+
+    def __init__(self, kernel: LoadedKernel, config: LaunchConfig | None) -> None:
+        self.kernel = kernel
+        self.config = config
+        self.attrs = (config.attrs or None) if config else None
+        self.prepared: Any = None
+        if config is not None and not _names_objects(self.attrs):
+            self.prepared = self.prepare()
+
+    def prepare(
+        self,
+        window: tuple[int, int] | None = None,
+        events: Sequence[int] = (),
+        *,
+        eager: bool = False,
+    ) -> Any:
+        assert self.config is not None
+        attrs = self.attrs
+        encoded = encode(attrs, window=window, events=events, dependent=eager) if attrs else b""
+        return self.kernel.prepare(self.config, encoded)
+
+
+def _names_objects(attrs: LaunchAttributes | None) -> bool:
+    return attrs is not None and (attrs._window_array is not None or bool(attrs._events))
+
+
+class LoadedKernel:
+    def __init__(
+        self, module: object, function: Any, info: KernelInfo, chosen: Chosen, place: Place
+    ) -> None:
+        self.module = module
+        self.info = info
+        self.name = info.name
+        self.binder = Binder(info.name, info.parameters, place)
+        self._function = function
+        self._chosen = chosen
+        self._device: DeviceInfo = chosen.device
+        self._layout = tuple((p.offset, p.type.size) for p in info.parameters)
+        self._plans: dict[Hashable, LaunchPlan] = {}
+        self._last_key: tuple[Any, ...] = ()
+        self._last_plan: LaunchPlan | None = None
+        self._cluster_counts: dict[Hashable, int | None] = {}
+
+    def plan(self, grid: Any, block: Any, total: Any, shared: Any, attrs: Any) -> LaunchPlan:
+        """Validate a launch's geometry, or find that it has been."""
+        last = self._last_key  # whose items are immutable
+        if (
+            self._last_plan is not None
+            and grid is last[0]
+            and block is last[1]
+            and total is last[2]
+            and shared is last[3]
+            and attrs is last[4]
+        ):
+            return self._last_plan
+
+        if type(shared) is not int:
+            shared = as_integer(shared, f"{self.name}: shared_bytes")
+        if attrs is not None:
+            attrs = as_attributes(attrs)
+
+        key = (
+            grid if grid is None or type(grid) is int else self._exact(grid, "grid"),
+            block if block is None or type(block) is int else self._exact(block, "block"),
+            total if total is None or type(total) is int else self._exact(total, "total_threads"),
+            shared,
+            attrs,
+        )
+        plan = self._plans.get(key)
+        if plan is None:
+            return self._new_plan(key)
+        self._last_key = key
+        self._last_plan = plan
+        return plan
+
+    def _new_plan(self, key: tuple[Any, ...]) -> LaunchPlan:
+        grid, block, total, shared, attrs = key
+        config = resolve_geometry(
+            self.info,
+            self._device,
+            grid=grid,
+            block=block,
+            total_threads=total,
+            shared_bytes=shared,
+            attrs=attrs,
+        )
+        # Many values of total_threads round to one grid, and share its plan.
+        plan = self._plans.get(config) or self._validated(config)
+        if not _names_objects(attrs):  # the cache would keep those alive
+            _remember(self._plans, config, plan)
+            _remember(self._plans, key, plan)
+        return plan
+
+    def forget_plans(self) -> None:
+        self._plans.clear()  # they refer back to this, and would delay its module's unloading
+        self._last_plan = None
+
+    def _exact(self, sizes: Any, what: str) -> Any:
+        """As a cache key. 1.0 and True equal 1, and must not pass for it."""
+        if type(sizes) is tuple:
+            for size in sizes:
+                if type(size) is not int:
+                    break
+            else:
+                return sizes
+        return as_dim3(sizes, f"{self.name}: {what}")
+
+    def _validated(self, config: LaunchConfig | None) -> LaunchPlan:
+        if config is not None:
+            for capability, feature in required_capabilities(config.attrs, self.info).items():
+                self._chosen.require(capability, f"{self.name}: {feature}")
+            count = self._cluster_count(config)
+            validate_launch(config, self.info, self._device, active_clusters=count)
+        return LaunchPlan(self, config)
+
+    def _cluster_count(self, config: LaunchConfig) -> int | None:
+        attrs = config.attrs
+        if not (attrs and attrs._cooperative and cluster_of(attrs, self.info)):
+            return None
+        if (key := self._cluster_key(config)) in self._cluster_counts:
+            return self._cluster_counts[key]
+        # The driver may be asked only about a launch that is otherwise legal.
+        plain = LaunchConfig(
+            config.grid, config.block, config.shared_bytes, attrs.cooperative(False)
+        )
+        validate_launch(plain, self.info, self._device)
+        raise NeedsClusterCount(self, config)
+
+    def _cluster_key(self, config: LaunchConfig) -> Hashable:
+        return config.block, config.shared_bytes, cluster_of(config.attrs, self.info)
+
+    def count_clusters(self, config: LaunchConfig) -> int | None:
+        """Ask the driver. Blocks."""
+        cluster = cluster_of(config.attrs, self.info)
+        assert cluster is not None
+        encoded = encode(LaunchAttributes().cluster(*cluster, non_portable=True))
+        spec = replace(self._spec(config, encoded), grid=cluster)
+        return self._chosen.backend.active_clusters(self._function, spec)
+
+    def remember_cluster_count(self, config: LaunchConfig, count: int | None) -> None:
+        _remember(self._cluster_counts, self._cluster_key(config), count)
+
+    def prepare(self, config: LaunchConfig, attributes: bytes) -> Any:
+        return self._chosen.backend.prepare(self._function, self._spec(config, attributes))
+
+    def _spec(self, config: LaunchConfig, attributes: bytes) -> LaunchSpec:
+        return LaunchSpec(config.grid, config.block, config.shared_bytes, self._layout, attributes)
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    cache[key] = value
+    if len(cache) > MAX_PLANS:
+        del cache[next(iter(cache))]

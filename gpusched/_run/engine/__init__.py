@@ -1,0 +1,1 @@
+"""Admitted ops, from the queue to their outcome. Only this package changes an op."""

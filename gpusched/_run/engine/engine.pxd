@@ -1,0 +1,46 @@
+cimport cython
+
+from ..._plan.capacity cimport Capacity
+from ..._plan.dispatch.dispatcher cimport Dispatcher
+from ..._plan.dispatch.streams cimport Stream, waits
+from ..._plan.fairness.accounts cimport Account, Accounts
+from ..._plan.graph.graph cimport Graph
+from ..._plan.graph.node cimport Node
+from ..aio.waiters cimport Waiter
+from ..work.base cimport StagedWork, Work
+from .ledger cimport Ledger
+from .op cimport HostStep, Op, new_op
+
+cdef object DONE, QUEUED, perf_counter
+
+@cython.final
+cdef class Engine:
+    cdef readonly Graph graph
+    cdef readonly Capacity capacity
+    cdef readonly Accounts accounts
+    cdef readonly Ledger ledger
+    cdef readonly object reporter, snapshots, drains, refusal
+    cdef readonly bint is_halted
+    cdef Dispatcher _dispatcher
+    cdef dict _watches
+    cdef object _deadlines, _failures, _steps, _pump, _on_fault, _on_bug, _draining
+    cdef bint _is_observed, _is_timing
+
+    @cython.locals(now=double, op=Op)
+    cpdef Op admit(
+        self, Work work, long long priority, tenant, Account account, after, deadline,
+        int audience, Waiter caller,
+    )
+    @cython.locals(now=double)
+    cpdef bint visit(self)
+    cpdef check_open(self)
+    @cython.locals(graph=Graph)
+    cdef _advance(self, double now)
+    @cython.locals(op=Op)
+    cdef bint _hand_over_next(self, double now)
+    @cython.locals(work=Work, stream=Stream, overlaps=bint)
+    cdef _hand_over(self, Op op, double now)
+    @cython.locals(flights=dict, op=Op, weight=cython.longlong)
+    cdef _complete(self, tickets, double now)
+    @cython.locals(op=Op)
+    cdef _retire(self, Node node, double now)

@@ -1,0 +1,267 @@
+"""Carries out the plan: it feeds the pump, and settles what comes back.
+
+Everything here is synchronous and on the loop's thread, so no task sees a step half done. The loop
+comes in by `admit`, `visit` and `enter` alone. An exception inside any of those leaves the state
+unknown, so it goes to `on_bug`, which breaks the scheduler and tells every waiter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from time import perf_counter
+from typing import Any
+
+from ..._describe.errors import DeviceFault, GpuSchedError, renewed
+from ..._plan.capacity import Capacity
+from ..._plan.dispatch.dispatcher import Dispatcher
+from ..._plan.dispatch.streams import follows_only_the_tail, waits
+from ..._plan.fairness.accounts import Account, Accounts
+from ..._plan.graph.graph import Graph
+from ..._plan.graph.node import Node
+from ...backend import Pump
+from ..aio.loops import Loop
+from ..aio.waiters import Waiter
+from ..aio.workers import Workers
+from ..memory.snapshots import Snapshots
+from ..work.base import StagedWork, Work
+from .deadlines import Deadlines
+from .drains import Drains
+from .failure import Failures, disown
+from .ledger import Ledger
+from .op import DONE, QUEUED, HostStep, Op, new_op
+from .reporting import Reporter
+from .steps import HostSteps
+
+
+class Engine:
+    def __init__(
+        self,
+        graph: Graph,
+        dispatcher: Dispatcher,
+        capacity: Capacity,
+        pump: Pump,
+        loop: Loop,
+        workers: Workers,
+        reporter: Reporter,
+        on_fault: Callable[[DeviceFault], None],
+        on_bug: Callable[[BaseException], None],
+    ) -> None:
+        self.graph = graph
+        self.capacity = capacity
+        self.accounts = Accounts()
+        self.reporter = reporter
+        self.snapshots = Snapshots()
+        self.drains = Drains(graph, loop)
+        self._deadlines = Deadlines(loop, self._expire)
+        self.ledger = Ledger(capacity, self.accounts, self._deadlines, reporter)
+        self._failures = Failures(graph, dispatcher, self.ledger)
+        self._steps = HostSteps(graph, self.ledger, self._failures, workers, self.enter)
+        self._dispatcher = dispatcher
+        self._pump = pump
+        self._on_fault = on_fault
+        self._on_bug = on_bug
+        self._is_observed = reporter.is_observed
+        self._is_timing = reporter.timing
+        self._draining = self.drains.waiting
+        self._watches = self.snapshots.watches
+        self.refusal: GpuSchedError | None = None  # set once nothing more may be admitted
+        self.is_halted = False
+
+    # The ways in
+
+    def admit(
+        self,
+        work: Work,
+        priority: int,
+        tenant: Hashable,
+        account: Account,
+        after: Sequence[Node],
+        deadline: float | None,
+        audience: int,
+        caller: Waiter | None,
+    ) -> Op:
+        """Put work last in the order. Its account is open, and a user's has its place."""
+        now = perf_counter()
+        op = new_op(work, priority, account, audience)
+        op.tenant = tenant
+        op.after = after
+        op.caller = caller
+        self.ledger.open(op, now)
+        if self.refusal is not None and self.is_halted:  # a marker, for a launch that broke it
+            self._failures.halt_one(op, self.refusal)
+            return op
+        try:
+            if isinstance(work, StagedWork):
+                self._steps.add_before(op, work)
+                self._dispatcher.admit(op)
+                self._steps.add_after(op, work)
+            elif self._dispatcher.admit(op):
+                self._hand_over(op, now)
+                if not self.capacity.waiting and not self._is_observed:
+                    return op
+            if op.state is QUEUED:
+                op.hide()
+            self._advance(now)
+            if deadline is not None and op.state is QUEUED:
+                self._deadlines.add(op, deadline)
+        except BaseException as bug:
+            self._on_bug(bug)
+        return op
+
+    def visit(self) -> bool:
+        """Take the pump's news. False asks for another visit on the loop's next turn."""
+        try:
+            tickets = self._pump.poll()
+            failure = self._pump.failure()  # asked second, so that no refused job passes for done
+            if failure is None and not tickets:
+                return self._pump.rest()
+            if failure is not None and isinstance(failure[1], DeviceFault):
+                self._on_fault(failure[1])
+                return True
+            if failure is not None:
+                self._failures.refused(self._pump, failure[0], failure[1])
+            now = perf_counter()
+            self._complete(tickets, now)
+            self._advance(now)
+        except BaseException as bug:
+            self._on_bug(bug)
+        return self.is_halted
+
+    def enter(self, action: Callable[..., object], *args: Any) -> None:
+        """Call `action`, and then do all that it has made possible."""
+        if self.is_halted:
+            return
+        try:
+            action(*args)
+            self._advance(perf_counter())
+        except BaseException as bug:
+            self._on_bug(bug)
+
+    # For callers
+
+    def check_open(self) -> None:
+        if self.refusal is not None:
+            raise renewed(self.refusal)
+
+    def cancel(self, op: Op) -> bool:
+        was_queued = op.state is QUEUED
+        self.enter(self._failures.cancel, op)
+        return was_queued
+
+    def abandon(self, op: Op) -> None:
+        disown(op)
+        self.enter(self._failures.abandon, op)
+
+    def error_of(self, op: Op) -> GpuSchedError:
+        """The error to give someone, who then counts as told."""
+        assert op.failure is not None
+        op.failure.tell(self.graph.serial)
+        return renewed(op.failure.error)
+
+    def _expire(self, op: Op) -> None:
+        self.enter(self._failures.expire, op)
+
+    # The end
+
+    def refuse_all(self, error: GpuSchedError) -> None:
+        self.refusal = error
+        self.capacity.wake_all()
+
+    def close_queue(self) -> None:
+        self.enter(self._failures.close_queue)
+
+    def halt(self, error: GpuSchedError, error_for: Callable[[Op], GpuSchedError]) -> None:
+        """Give each op its own error, and any other waiter `error`."""
+        self.is_halted = True
+        self._deadlines.stop()
+        self._failures.halt(error_for)
+        self.drains.fail_all(error)
+        self.reporter.deliver()
+
+    def let_go(self) -> None:
+        """After `halt`, once the device and the workers are known to have stopped."""
+        for op in list(self.ledger.live):
+            self._failures.let_go_after_halt(op)
+        self.ledger.flights.clear()
+
+    # Inside
+
+    def _advance(self, now: float) -> None:
+        """Do everything that has become possible."""
+        graph = self.graph
+        while not self.is_halted:
+            if graph.finished:
+                finished, graph.finished = graph.finished, []
+                for node in finished:
+                    self._retire(node, now)
+            elif graph.doomed:
+                self._failures.fail_dependent(*graph.doomed.pop())
+            elif graph.runnable:
+                self._steps.start(graph.runnable.pop())
+            elif not (self._hand_over_next(now) or graph.doomed or graph.tidy()):
+                break
+
+        if self.capacity.waiting:
+            self.capacity.grant()
+        if self._draining:
+            self.drains.finish_due()
+        if self._is_observed:
+            self.reporter.deliver()
+
+    def _hand_over_next(self, now: float) -> bool:
+        op: Any = self._dispatcher.next(now)
+        if op is None:
+            return False
+        if op.is_abandoned():
+            self._failures.abandon(op)
+        else:
+            self._hand_over(op, now)
+        return True
+
+    def _hand_over(self, op: Op, now: float) -> None:
+        work, stream, handle, overlaps = op.work, None, 0, False
+        assert work is not None
+        if work.uses_stream:
+            stream = self._dispatcher.choose_stream(op, now)
+            handle = stream.handle
+            overlaps = work.may_overlap and follows_only_the_tail(op, stream)
+        self.ledger.start(op, now)  # first, so that it stays held if the pump raises
+        ticket = work.issue(self._pump, handle, waits(op, stream), overlaps)
+        self.ledger.add_flight(op, ticket, now)
+        if self._is_observed:
+            self.reporter.handed_over(op, stream, self.ledger.flights)
+        self._dispatcher.hand_over(op, stream, ticket, now)
+
+    def _complete(self, tickets: list[int], now: float) -> None:
+        flights, weight = self.ledger.flights, 0
+        oldest = next(iter(flights), None)
+        for ticket in tickets:
+            op = flights.pop(ticket)
+            weight += op.weight
+            if self._is_timing:
+                op.device_span = self._pump.device_time(ticket)
+            if op.stream is None and not op.is_settled():  # a marker waits for no predecessor
+                self.ledger.settle(op, DONE, now)
+            self._dispatcher.complete(op, now)
+        if oldest not in flights:
+            self.ledger.oldest_flight_since = now
+        self._dispatcher.end_visit(weight)
+
+    def _retire(self, node: Node, now: float) -> None:
+        """An op is over when the last of its nodes has finished."""
+        op: Any = node.op if isinstance(node, HostStep) else node
+        if self._watches and op.failure is None:
+            self._note_writes(op, node)
+        op.open_nodes -= 1
+        if op.open_nodes:
+            return
+        if not op.is_settled():
+            self.ledger.settle(op, DONE, now)
+        op.step_after = None
+        self.ledger.let_go(op)
+
+    def _note_writes(self, op: Op, node: Node) -> None:
+        work: Any = op.work
+        if node is not op.step_before:
+            for view in work.written() if node is op else work.copied_back():
+                self.snapshots.note_written(view)

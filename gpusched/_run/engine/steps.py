@@ -1,0 +1,87 @@
+"""Running the host's steps of an op: at once if they are small, and otherwise on a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from ..._describe.errors import GpuSchedError, translated
+from ..._plan.graph.graph import Graph
+from ..._plan.graph.node import HOST, Node
+from ..aio.workers import Workers
+from ..work.base import StagedWork
+from .failure import Failures
+from .ledger import Ledger
+from .op import SUBMITTED, HostStep, Op
+
+
+class HostSteps:
+    def __init__(
+        self,
+        graph: Graph,
+        ledger: Ledger,
+        failures: Failures,
+        workers: Workers,
+        enter: Callable[..., None],
+    ) -> None:
+        """`enter` calls a function with its arguments, as a step of the engine."""
+        self._graph = graph
+        self._ledger = ledger
+        self._failures = failures
+        self._workers = workers
+        self._enter = enter
+
+    def add_before(self, op: Op, work: StagedWork) -> None:
+        """It follows earlier copies back to what it reads, and `op` is about to follow it."""
+        step = op.step_before = HostStep(op, work.inputs)
+        step.needs = work.needed_inputs
+        self._graph.add(step)
+        op.after = (*op.after, step)
+
+    def add_after(self, op: Op, work: StagedWork) -> None:
+        if work.outputs:
+            step = op.step_after = HostStep(op, work.outputs)
+            step.after = (op,)
+            self._graph.add(step)
+
+    def start(self, step: Node) -> None:
+        assert isinstance(step, HostStep)
+        op, work = step.op, step.op.work
+        if step.kind != HOST:  # it was killed while it waited in the list
+            return
+        if op.is_abandoned():
+            self._failures.abandon(op)
+            return
+        if step is op.step_before and (cause := self._graph.blame(step)) is not None:
+            self._failures.fail_dependent(op, cause)
+            return
+
+        assert isinstance(work, StagedWork)
+        run = work.before if step is op.step_before else work.after
+        self._graph.start(step)
+        error = None
+        try:
+            if not run(False):
+                self._workers.start(partial(run, True), partial(self._returned, step))
+                return
+        except Exception as raised:
+            error = translated(raised)
+        self._end(step, error)
+
+    def _returned(self, step: HostStep, _: object, error: GpuSchedError | None) -> None:
+        self._enter(self._end, step, error)
+
+    def _end(self, step: HostStep, error: GpuSchedError | None) -> None:
+        op, work = step.op, step.op.work
+        if error is not None:
+            self._failures.fail(op, error)
+        self._graph.complete(step)
+        if step is not op.step_before:
+            return
+
+        assert isinstance(work, StagedWork)
+        work.drop_snapshots()
+        if op.is_settled():  # it died while this step ran
+            self._ledger.let_go(op)
+        elif op.audience == SUBMITTED and op.caller is not None:
+            op.caller.wake()  # `submit` returns once the inputs have been read

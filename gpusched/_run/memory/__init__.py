@@ -1,0 +1,1 @@
+"""Device and pinned memory, and host arrays on their way through it."""

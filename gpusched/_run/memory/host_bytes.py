@@ -1,0 +1,55 @@
+"""A host array as plain bytes, so that a copy converts nothing and keeps any padding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._guard.arrays import ArrayView, as_ndarray
+
+Bytes = NDArray[np.uint8]
+
+BYTE = np.dtype(np.uint8)
+
+
+def bytes_at(start: int, end: int, owner: object = None) -> Bytes:
+    """This range of host memory."""
+    return as_ndarray(ArrayView(start, (end - start,), BYTE, owner), "|u1")
+
+
+def range_of(view: ArrayView) -> Bytes:
+    """All the memory from the view's first byte to its last, with any gaps."""
+    if view.contiguous and view.host is not None:
+        return view.host.reshape(-1).view(BYTE)
+    return bytes_at(view.start, view.end, view.owner)
+
+
+def elements_in(data: NDArray[Any], view: ArrayView) -> NDArray[Any]:
+    """The view's elements, where `data` stands for its range."""
+    offset = view.address - view.start
+    return np.ndarray(view.shape, f"V{view.dtype.itemsize}", data, offset, view.strides)
+
+
+def packed_in(data: Bytes, view: ArrayView) -> NDArray[Any]:
+    """The view's elements, where `data` holds them in C order with no gaps."""
+    return np.ndarray(view.shape, f"V{view.dtype.itemsize}", data)
+
+
+def without_repeats(view: ArrayView) -> ArrayView:
+    """The same host memory, with each broadcast axis cut to one element."""
+    if view.strides is None or 0 not in view.strides:
+        return view
+    assert view.host is not None
+    host = view.host[tuple(slice(None if step else 1) for step in view.strides)]
+    return ArrayView(
+        view.address, host.shape, view.dtype, view.owner, strides=view.strides, host=host
+    )
+
+
+def layout_of(view: ArrayView) -> tuple[object, ...]:
+    """Equal for views of the same bytes in the same order."""
+    if view.contiguous:
+        return view.address, view.nbytes
+    return view.address, view.nbytes, view.shape, view.strides

@@ -1,0 +1,140 @@
+"""A scheduler's pools and arrays, and the tidying that finalizers may not do themselves."""
+
+from __future__ import annotations
+
+import math
+import queue
+import threading
+import weakref
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._describe.errors import GpuSchedError, OutOfMemory
+from ..._guard.arrays import device_view
+from ...backend import Backend
+from ..aio.loops import Loop
+from ..aio.workers import Workers
+from .allocation import Allocation
+from .array import DeviceArray, Home
+from .pool import Block, Pool
+
+
+class Memory:
+    def __init__(
+        self,
+        backend: Backend,
+        loop: Loop,
+        workers: Workers,
+        home: Home,
+        limit: int | None,
+        total: int | None,
+    ) -> None:
+        self._backend = backend
+        self._loop = loop
+        self._workers = workers
+        self._home = home
+        self._total = total
+        self._allocations: dict[Block, weakref.ref[Allocation]] = {}
+        self._events: list[int] = []
+        self._spare_events: deque[int] = deque()
+        self._may_tidy = True
+        self._is_tidying = False
+        self.device = Pool(backend, host=False, limit=limit)
+        self.pinned = Pool(backend, host=True)
+        self.device.on_untidy = self.pinned.on_untidy = self._ask_for_tidying
+
+    # Arrays
+
+    def check_fits(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+        """Return the size of such an array."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes > (self._total or 1 << 62):
+            raise OutOfMemory(
+                f"An array of shape {shape} takes {nbytes} bytes, and the device has {self._total}."
+            )
+        return nbytes
+
+    async def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        nbytes = self.check_fits(shape, dtype)
+        if (block := self.device.take(nbytes)) is not None:
+            return self._array(block, shape, dtype)
+        # If the caller is cancelled, the array is dropped, and so its memory comes back.
+        made = self._workers.start(lambda: self._array(self.device.allocate(nbytes), shape, dtype))
+        try:
+            return await made.result()
+        finally:
+            del made
+
+    def variable(self, address: int, length: int, dtype: np.dtype[Any], image: Any) -> DeviceArray:
+        allocation = Allocation(lambda was_exported: None, image)
+        return DeviceArray(device_view(address, (length,), dtype, allocation), self._home)
+
+    def _array(self, block: Block, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        allocation = Allocation(partial(self._free, block))
+        self._allocations[block] = weakref.ref(allocation)
+        return DeviceArray(device_view(block.address, shape, dtype, allocation), self._home)
+
+    def _free(self, block: Block, was_exported: bool) -> None:
+        del self._allocations[block]
+        block.was_exported = was_exported
+        self.device.give_back(block)
+
+    # Events, for launch attributes
+
+    def take_event(self, *, may_wait: bool) -> int | None:
+        with suppress(IndexError):
+            return self._spare_events.pop()
+        if not may_wait:
+            return None
+        self._events.append(event := self._backend.create_event())
+        return event
+
+    def give_back_event(self, event: int) -> None:
+        self._spare_events.append(event)
+
+    # Tidying and closing
+
+    def _ask_for_tidying(self) -> None:
+        if self._may_tidy and not self._is_tidying:
+            self._is_tidying = True
+            self._loop.call_from_anywhere(self._tidy)
+
+    def _tidy(self, *_: object) -> None:
+        self._is_tidying = False
+        for pool in self.device, self.pinned:
+            if self._may_tidy and pool.is_untidy():
+                self._is_tidying = True
+                self._workers.start(pool.tidy, self._tidy)
+                return
+
+    def stop_tidying(self) -> None:
+        self._may_tidy = False
+
+    def close(self) -> None:
+        """Free all that no framework holds. Blocks."""
+        for event in self._events:
+            self._backend.destroy_event(event)
+        self.pinned.close()
+
+        returns: queue.SimpleQueue[None] = queue.SimpleQueue()  # its `put` is safe in a finalizer
+        self.device.on_untidy = lambda: returns.put(None)
+        for reference in self._allocations.copy().values():
+            if (allocation := reference()) is not None:
+                allocation.close()
+        self.device.close()
+        if self.device.used:
+            threading.Thread(
+                target=self._outlive, args=(returns,), name="gpusched-exports", daemon=True
+            ).start()
+
+    def _outlive(self, returns: queue.SimpleQueue[None]) -> None:
+        """Free exported memory as its holders drop it, after the scheduler has gone."""
+        with suppress(GpuSchedError):
+            while self.device.used:
+                returns.get()
+                with self._backend.attached():
+                    self.device.tidy()

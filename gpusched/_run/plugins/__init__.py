@@ -1,0 +1,1 @@
+"""Finding plugins, and choosing a backend from what they offer."""

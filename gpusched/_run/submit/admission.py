@@ -1,0 +1,164 @@
+"""The steps that admit a submission, none of which waits."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Awaitable, Hashable, Iterable
+from time import perf_counter
+from typing import Any
+
+from ..._describe.errors import ValidationError
+from .. import options
+from ..aio.loops import Loop
+from ..aio.waiters import Waiter
+from ..client import Client, Firing
+from ..engine.op import AWAITED, SUBMITTED, Op
+from ..handle import Launch
+from ..work.base import StagedWork, Work
+from .compose import Composer
+from .request import LaunchRequest, Prebuilt
+from .submission import Submission, new_submission
+
+
+class Admission:
+    """After `begin`, a submission must be admitted or abandoned."""
+
+    def __init__(self, client: Client, composer: Composer, loop: Loop) -> None:
+        self._client = client
+        self._affinity = client.affinity
+        self._engine = client.engine
+        self._composer = composer
+        self._new_waiter = loop.new_waiter
+        self.raise_if_cancelled = loop.raise_if_cancelled
+
+    def begin(
+        self,
+        request: LaunchRequest,
+        priority: Any,
+        tenant: Hashable,
+        queue_timeout: Any,
+        after: Any,
+        stream: object,
+    ) -> Submission:
+        try:
+            self._affinity.check()
+            self._engine.check_open()
+            if type(priority) is not int or priority:
+                priority = options.priority(priority)
+            submission = new_submission(priority, tenant)
+            if queue_timeout is not None:
+                seconds = options.seconds(queue_timeout, "queue_timeout")
+                submission.deadline = perf_counter() + seconds
+            if type(after) is not tuple or after:
+                submission.after = _ops_behind(after, self._client)
+            if stream is not None:
+                submission.stream = self._client.producer(stream, "stream=")
+            submission.account = self._engine.accounts.open(tenant)
+            is_prebuilt = type(request.kernel) is Prebuilt
+            submission.request = request.kernel.request if is_prebuilt else request
+        except BaseException:
+            request = None  # type: ignore[assignment]  # or the traceback would keep its arrays
+            raise
+        return submission
+
+    def compose(self, submission: Submission) -> Exception | None:
+        """Make its work, or return what must be waited for first."""
+        work = self._composer.compose(submission.request)
+        if not isinstance(work, Work):
+            return work
+        submission.work = work
+        submission.request = None
+        if isinstance(work, StagedWork) and not submission.has_place:
+            submission.staged_bytes = work.staged_bytes
+        return None
+
+    def take_place(self, submission: Submission) -> bool:
+        if not submission.has_place:
+            capacity = self._engine.capacity
+            submission.has_place = capacity.enter(submission.account, submission.staged_bytes)
+        return submission.has_place
+
+    def reserve(self, submission: Submission) -> bool:
+        """Make its work and take its place, if neither needs a wait. It must then be admitted."""
+        return self.compose(submission) is None and self.take_place(submission)
+
+    def admit_awaited(self, submission: Submission) -> Waiter:
+        caller = self._new_waiter()
+        self._admit(submission, AWAITED, caller)
+        return caller
+
+    def result(self, submission: Submission) -> Launch:
+        """What `launch` gives its caller, once the op is settled."""
+        op = submission.op
+        assert op is not None
+        op.set_caller(None)
+        if op.failure is not None:
+            raise self._engine.error_of(op)
+        return Launch(op, self._client)
+
+    def admit_submitted(self, submission: Submission) -> Launch:
+        return Launch(self._admit(submission, SUBMITTED, None), self._client)
+
+    def admit_now(self, submission: Submission) -> Launch:
+        """For a caller who cannot wait for its host arrays to be read."""
+        if isinstance(submission.work, StagedWork):
+            graph: Any = self._engine.graph
+            submission.work.snapshot(self._engine.snapshots, graph.hazards.has_writer)
+        return self.admit_submitted(submission)
+
+    def _admit(self, submission: Submission, audience: int, caller: Waiter | None) -> Op:
+        work = submission.work
+        assert work is not None
+        self._engine.check_open()  # a user's code, such as a finalizer, may have run meanwhile
+        if submission.stream is not None:
+            work.producers = (submission.stream,)
+        after = [earlier.last_node() for earlier in submission.after] if submission.after else ()
+        watches = work.event_watches() if isinstance(work, StagedWork) else ()
+
+        tenant, account = submission.tenant, submission.account
+        submission.empty()  # all that it had is the engine's now
+        op = submission.op = self._engine.admit(
+            work, submission.priority, tenant, account, after, submission.deadline, audience, caller
+        )
+        for event, watch in watches:
+            event._source = Firing(self._client, op, watch)
+        return op
+
+    def abandon(self, submission: Submission, error: BaseException) -> None:
+        """Its caller is leaving with `error`."""
+        engine = self._engine
+        if submission.op is not None:
+            engine.abandon(submission.op)
+            return
+
+        work, account = submission.work, submission.account
+        submission.empty()
+        if account is None:  # an interrupt came while the engine was taking it over
+            return
+        if submission.has_place:
+            engine.capacity.leave(account)
+            engine.capacity.free_staging(submission.staged_bytes)
+            engine.enter(engine.capacity.grant)  # which passes its place on
+        engine.accounts.close(account)
+        if work is not None:
+            work.let_go()
+        del work
+        traceback.clear_frames(error.__traceback__)
+
+
+def _ops_behind(after: Any, client: Client) -> list[Op]:
+    if after is None:
+        return []
+    is_several = isinstance(after, Iterable) and not isinstance(after, Awaitable)
+    items: list[Any] = list(after) if is_several else [after]
+    for item in items:
+        if not isinstance(item, Launch):
+            raise ValidationError(
+                f"after takes Launch handles, not {type(item).__name__}. Get one from "
+                "`await sched.submit(...)`."
+            )
+        if item._client is not client:
+            raise ValidationError(
+                f"after names {item.name}, which belongs to another scheduler. Await it instead."
+            )
+    return [item._op for item in items]

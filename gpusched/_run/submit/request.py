@@ -1,0 +1,130 @@
+"""What a caller asked for, before any scheduler has looked at it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Convert = Callable[[Sequence[object]], tuple[Any, ...]]
+
+
+class LaunchRequest:
+    __slots__ = ("args", "attrs", "block", "grid", "kernel", "shared", "total", "touches")
+
+    def __init__(
+        self,
+        kernel: Any,
+        args: tuple[Any, ...],
+        grid: Any,
+        block: Any,
+        total: Any,
+        shared: Any,
+        attrs: Any,
+        touches: Any,
+    ) -> None:
+        self.kernel = kernel
+        self.args = args
+        self.grid = grid
+        self.block = block
+        self.total = total
+        self.shared = shared
+        self.attrs = attrs
+        self.touches = touches
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sizes = self.grid, self.block, self.total, self.shared
+        return LaunchRequest, (self.kernel, self.args, *sizes, self.attrs, self.touches)
+
+    def has_more_than_a_kernel(self) -> bool:
+        options = (self.grid, self.block, self.total, self.shared, self.attrs)
+        touches_nothing = isinstance(self.touches, tuple | list) and not self.touches
+        return bool(self.args) or not touches_nothing or any(o is not None for o in options)
+
+    def arrays(self) -> Sequence[object]:
+        return (*self.args, *self.touches)
+
+    def converted(self, convert: Convert) -> LaunchRequest:
+        is_list = isinstance(self.touches, tuple | list)  # anything else is refused later
+        return LaunchRequest(
+            self.kernel,
+            convert(self.args),
+            _frozen(self.grid),
+            _frozen(self.block),
+            _frozen(self.total),
+            self.shared,
+            self.attrs,
+            convert(self.touches) if is_list else self.touches,
+        )
+
+
+def _frozen(sizes: Any) -> Any:
+    return copy.copy(sizes) if isinstance(sizes, list | np.ndarray) else sizes
+
+
+class CopyRequest:
+    """With no source, the destination is zeroed."""
+
+    __slots__ = ("ends", "name", "result")
+
+    def __init__(self, name: str, ends: Sequence[object], result: object = None) -> None:
+        self.name = name
+        self.ends = ends  # destination, source
+        self.result = result
+
+    def arrays(self) -> Sequence[object]:
+        return self.ends
+
+    def converted(self, convert: Convert) -> CopyRequest:
+        return CopyRequest(self.name, convert(self.ends), self.result)
+
+
+Step = LaunchRequest | CopyRequest
+
+
+class StepsRequest:
+    """The steps of a batch, for a run that cannot use them as they are."""
+
+    __slots__ = ("name", "steps")
+
+    def __init__(self, name: str, steps: Sequence[Step]) -> None:
+        self.name = name
+        self.steps = steps
+
+    def converted(self, convert: Convert) -> StepsRequest:
+        return StepsRequest(self.name, [step.converted(convert) for step in self.steps])
+
+
+class NewArrayRequest:
+    """A copy to an array that is made only once the copy has its place in the queue.
+
+    `sources` has the one source, or none for zeros, which have a `layout` instead.
+    """
+
+    __slots__ = ("layout", "name", "on_host", "sources")
+
+    def __init__(
+        self,
+        name: str,
+        sources: Sequence[object],
+        layout: tuple[tuple[int, ...], np.dtype[Any]] | None = None,
+        on_host: bool = False,
+    ) -> None:
+        self.name = name
+        self.sources = sources
+        self.layout = layout
+        self.on_host = on_host
+
+    def converted(self, convert: Convert) -> NewArrayRequest:
+        return NewArrayRequest(self.name, convert(self.sources), self.layout, self.on_host)
+
+
+class Prebuilt:
+    """Passed to `launch` or `submit` in place of a kernel, by the scheduler's other methods."""
+
+    __slots__ = ("request",)
+
+    def __init__(self, request: Any) -> None:
+        self.request = request

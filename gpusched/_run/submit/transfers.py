@@ -1,0 +1,85 @@
+"""Checks on the arrays that a caller asks to have made."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..._describe.errors import ArgumentError, ValidationCode, ValidationError, shown
+from ..._describe.kernel import Module
+from ..._guard.arrays import BFLOAT16, Place, dtype_name, inspect
+from .. import options
+from ..device.loader import Loader
+from ..memory.array import DeviceArray
+from ..memory.memory import Memory
+from .request import NewArrayRequest
+
+MOST_AXES = 32
+
+
+class NeedsDestination(Exception):
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], staged_bytes: int) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.staged_bytes = staged_bytes
+
+
+def destination_of(request: NewArrayRequest, place: Place, memory: Memory) -> NeedsDestination:
+    if request.layout is not None:
+        memory.check_fits(*request.layout)
+        return NeedsDestination(*request.layout, 0)
+
+    source = inspect(request.sources[0], place, f"{request.name}: the source")
+    if not request.on_host:
+        memory.check_fits(as_shape(source.shape), as_dtype(source.dtype))
+    elif source.host is not None:
+        raise ArgumentError(
+            "to_host: the source is on the host already.", code=ValidationCode.ARRAY_MEMORY
+        )
+    is_staged = request.on_host or source.host is not None
+    return NeedsDestination(source.shape, source.dtype, source.nbytes if is_staged else 0)
+
+
+async def symbol(
+    loader: Loader, memory: Memory, module: Module, name: str, dtype: Any
+) -> DeviceArray:
+    element = as_dtype(dtype)
+    if not isinstance(module, Module) or not isinstance(name, str):
+        raise ValidationError(
+            f"symbol takes a Module and a name, not {type(module).__name__} and "
+            f"{type(name).__name__}. For a Kernel, pass kernel.module."
+        )
+    address, nbytes, image = await loader.variable(module, name)
+    if nbytes % element.itemsize:
+        raise ArgumentError(
+            f"{name} has {nbytes} bytes, which is no whole number of {dtype_name(element)}. Give "
+            "the dtype that it was declared with.",
+            code=ValidationCode.ARRAY_DTYPE,
+            requested=element.itemsize,
+            limit=nbytes,
+        )
+    return memory.variable(address, nbytes // element.itemsize, element, image)
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, tuple | list) else (shape,)
+    options.integer(len(sizes), "The number of axes", 0, MOST_AXES)
+    return tuple(options.integer(size, "Each size in shape", 0) for size in sizes)
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    problem = (
+        f"{shown(dtype)} is not an element type that a device can hold. Give a numeric or record "
+        'NumPy dtype, such as "float32", or "bfloat16".'
+    )
+    try:
+        element: np.dtype[Any] = np.dtype(dtype)
+    except Exception as error:
+        if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy knows it only with ml_dtypes
+            return BFLOAT16
+        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE) from error
+    is_numeric = element.kind in "biufcV" and not element.hasobject
+    if dtype is None or not is_numeric or not element.itemsize or element.shape:
+        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE)
+    return element

@@ -1,0 +1,17 @@
+# options: no_gc=True
+cimport cython
+
+from ..._guard.bound cimport Bound
+from ..device.kernels cimport LaunchPlan
+from .base cimport Work
+
+cdef object LAUNCH
+
+cdef class KernelLaunch(Work):
+    cdef readonly LaunchPlan plan
+    cdef readonly object arguments
+
+    cpdef issue(self, pump, stream, waits, bint overlaps)
+
+@cython.locals(launch=KernelLaunch)
+cpdef KernelLaunch new_launch(name, LaunchPlan plan, Bound bound)

@@ -1,0 +1,155 @@
+"""Validated steps, from which the pump's commands are made, for one run or for many."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..._describe.access import READ, READWRITE, WRITE
+from ..._describe.errors import ArgumentError, ValidationCode
+from ..._describe.events import LaunchEvent
+from ..._describe.info import DeviceInfo
+from ..._describe.spans import Span, new_span
+from ..._guard.arrays import ArrayView, NeedsExport, Place, Producer, announce_writes, inspect
+from ..._guard.attribute_support import check_window
+from ..._guard.bound import Bound
+from ...backend import Command
+from ..device.kernels import LaunchPlan
+from ..memory.host_bytes import without_repeats
+from ..memory.regions import HostUse, Region, group
+from ..memory.staging import HostStaging
+from .footprint import Footprint
+from .steps import CopyStep, LaunchStep, check_copy
+
+Commands = tuple[list[Command], list[Command] | None]
+"""The commands and, if the first is a dependent launch, those that let it begin early."""
+
+
+class Program:
+    """Add steps, then `seal` it. After that nothing changes, so its runs can share it."""
+
+    def __init__(self, place: Place, device: DeviceInfo) -> None:
+        self.place = place
+        self._device = device
+        self._steps: list[LaunchStep | CopyStep] = []
+        self._on_device = Footprint()
+        self._on_host = Footprint()
+        self._host_uses: list[HostUse] = []
+        self._region_of: dict[int, int] = {}  # by the id of a view
+
+        self.spans: list[Span] = []
+        self.producers: dict[int, object] = {}
+        self.events: list[LaunchEvent] = []
+        self.weight = 1
+        self.is_cooperative = False
+        self.fixed: Commands | None = None  # if it needs no staging and no events
+
+        self.regions: list[Region] = []
+        self.inputs: list[Span] = []
+        self.needed_inputs: list[Span] = []
+        self.outputs: list[Span] = []
+        self.staged_bytes = 0
+        self.largest_copy = 0  # which is more than that, if a view's elements overlap
+
+    def add_launch(self, plan: LaunchPlan, bound: Bound) -> None:
+        name, attrs = plan.kernel.name, plan.attrs
+        if plan.config is None:
+            return
+
+        window = None
+        if attrs is not None:
+            self.events += attrs._events
+            self.is_cooperative |= attrs._cooperative
+            if attrs._window_array is not None:
+                window = self._window(attrs._window_array, f"{name}: the access window's array")
+                check_window(attrs, window.nbytes, self._device, name)
+
+        for host in bound.staged:
+            host.view = without_repeats(host.view)
+        self._steps.append(LaunchStep(plan, bound.arguments, bound.staged, window))
+        host_uses = [HostUse(host.view, host.access, True) for host in bound.staged]
+        self._use(bound.spans, host_uses, bound.producers)
+
+    def _window(self, array: object, what: str) -> ArrayView:
+        try:
+            view = inspect(array, self.place, what)
+        except NeedsExport:
+            view = None
+        if view is None or view.host is not None or not view.contiguous:
+            raise ArgumentError(
+                f"{what} must be contiguous device memory. Use a DeviceArray, a CuPy array or a "
+                "PyTorch tensor.",
+                code=ValidationCode.ARRAY_MEMORY,
+            )
+        return view
+
+    def add_copy(self, name: str, ends: Sequence[object]) -> None:
+        """`ends` is the destination, and the source unless it is to be zeroed."""
+        roles = zip(ends, ("destination", "source"), strict=False)
+        views = [inspect(end, self.place, f"{name}: the {role}") for end, role in roles]
+        source = views[1] if len(views) > 1 else None
+        if source is not None:
+            check_copy(name, views[0], source)
+        if not views[0].nbytes:
+            return
+
+        self._steps.append(CopyStep(views[0], source))
+        announce_writes([_span(views[0], WRITE)])
+        uses = [HostUse(*pair, False) for pair in zip(views, (WRITE, READ), strict=False)]
+        self._use(
+            [_span(use.view, use.access) for use in uses if use.view.host is None],
+            [use for use in uses if use.view.host is not None],
+            [view.producer for view in views if view.producer],
+        )
+
+    def _use(
+        self, spans: Iterable[Span], host_uses: list[HostUse], producers: Iterable[Producer]
+    ) -> None:
+        self._on_device.add_step(spans)
+        self.producers.update(producers)
+        if host_uses:
+            self._host_uses += host_uses
+            # Writing a view with gaps overwrites none of its range whole, and needs none of it.
+            whole = [use for use in host_uses if use.access != WRITE or use.view.contiguous]
+            self._on_host.add_step(_span(use.view, use.access) for use in whole)
+
+    def seal(self) -> Program:
+        self.spans = self._on_device.spans()
+        if self._host_uses:
+            self._plan_staging()
+        mirrors = sum(region.has_mirror for region in self.regions)
+        self.weight = max(1, len(self._steps) + 2 * mirrors)
+        if not self.regions and not self.events:
+            self.fixed = self.commands(None, ())
+        return self
+
+    def _plan_staging(self) -> None:
+        self.regions = group(self._host_uses)
+        self.largest_copy = max(use.view.nbytes for use in self._host_uses)
+        self.needed_inputs = [span for span in self._on_host.spans() if span.access != WRITE]
+        for index, region in enumerate(self.regions):
+            self._region_of.update((id(use.view), index) for use in region.uses)
+            self.staged_bytes += region.nbytes
+            self.inputs += [_span(view, READ) for view in region.sources]
+            self.outputs += [_span(v, WRITE if v.contiguous else READWRITE) for v in region.targets]
+
+    def commands(self, staging: HostStaging | None, events: Sequence[int]) -> Commands:
+        uploads, downloads = staging.mirror_copies() if staging else ([], [])
+
+        def locate(view: ArrayView) -> list[tuple[int, int, int]]:
+            if staging is None or view.host is None:
+                return [(0, view.address, view.nbytes)]
+            return staging.addresses(view, self._region_of[id(view)])
+
+        def make(first_overlaps: bool) -> list[Command]:
+            commands, handles = list(uploads), iter(events)
+            for index, step in enumerate(self._steps):
+                commands += step.commands(locate, handles, first_overlaps or index > 0)
+            return commands + downloads
+
+        first = self._steps[0] if self._steps and not uploads else None
+        attrs = first.plan.attrs if isinstance(first, LaunchStep) else None
+        return make(False), make(True) if attrs and attrs._dependent else None
+
+
+def _span(view: ArrayView, access: int) -> Span:
+    return new_span(view.start, view.end, access, view.owner)
