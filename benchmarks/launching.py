@@ -97,6 +97,14 @@ def submitter(sched, a, b, c):
     return submit
 
 
+def triton_submitter(sched, kernel, x, y, z):
+    def submit(count):
+        for _ in range(count):
+            sched.submit_nowait(kernel, x, y, z, N, grid=GRID)
+
+    return submit
+
+
 async def microseconds_a_call(launch, finish):
     seconds = 0
     for _ in range(BURSTS):
@@ -125,8 +133,12 @@ async def call_costs(results):
         await sched.load(add)
         contestants = {name: (launch, synchronize) for name, launch in peers(*triple).items()}
         contestants["gpusched"] = submitter(sched, *triple), sched.drain
-        tensors = map(torch.from_dlpack, triple)
+        tensors = list(map(torch.from_dlpack, triple))
         contestants["gpusched, PyTorch tensors"] = submitter(sched, *tensors), sched.drain
+        kernel = gpusched.Kernel.from_triton(triton_add, SIZE=BLOCK)
+        await sched.load(kernel, *tensors, N)
+        submit = triton_submitter(sched, kernel, *tensors)
+        contestants["gpusched, Triton kernel"] = submit, sched.drain
         figures = []
         for _ in range(2 * REPEATS):
             for name, (launch, finish) in contestants.items():

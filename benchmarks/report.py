@@ -18,6 +18,7 @@ TARGETS = [
     ("worst loop lag, driver held, ms", OURS, None, "≤", 5),
     (CALL, OURS, "CuPy RawKernel", "≤", 0.8),
     (CALL, "gpusched, PyTorch tensors", "torch.add(out=)", "≤", 1),
+    (CALL, "gpusched, Triton kernel", "Triton", "≤", 0.6),
     (RUN, "gpusched, Batch of 100", "C loop", "≤", 0.5),
     (LONG, "C loop", OURS, "≥", 0.98),
     ("own arrays, µs a launch", "100,000 queued", "1,000 queued", "≤", 1.5),

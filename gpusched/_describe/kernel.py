@@ -6,7 +6,7 @@ import copy
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ from .sources import (
     read_file,
 )
 from .tokens import token_for
+from .triton_function import TritonFunction
 
 _NO_JIT_OPTIONS = JitOptions()
 _RELOCATION = re.compile(r"\s*(?:-rdc|--relocatable-device-code|-dc|--device-c)(?:[=\s]|$)")
@@ -173,6 +174,14 @@ class Module:
         return Path(self._path).name if self._path else f"{self._language} {self._key[:8]}"
 
 
+class TritonModule(Module):
+    """Stands for code that Triton is yet to make. Two are equal if their `identity` is."""
+
+    def __init__(self, name: str, identity: str) -> None:
+        self._describe("PTX", "", path=name)
+        self._set_key(_digest(["Triton", identity]))
+
+
 class Kernel:
     """A `__global__` function. Describing one makes no CUDA call, so it is safe at import.
 
@@ -237,6 +246,20 @@ class Kernel:
             return kernel.with_defaults(attrs=LaunchAttributes().cooperative())
         return kernel
 
+    @classmethod
+    def from_triton(
+        cls, jit_function: Any, /, *, signature: str | None = None, **constexprs_and_options: Any
+    ) -> Self:
+        """A `@triton.jit` function, with keywords such as `BLOCK=1024, num_warps=8`.
+
+        Launches give its other parameters and a `grid`. It is compiled for each kind of arguments.
+        """
+        function = TritonFunction(jit_function, constexprs_and_options, signature)
+        module = TritonModule(function.name, function.identity)
+        kernel = cls.__new__(cls)._describe(module, function.name, signature)
+        kernel._triton = function
+        return kernel
+
     def with_defaults(
         self,
         *,
@@ -280,8 +303,7 @@ class Kernel:
         self._block: int | Sequence[int] | None = None
         self._shared_bytes = 0
         self._attrs: LaunchAttributes | None = None
-        # For a kernel whose code depends on its arguments: turns a launch into an ordinary one.
-        self._specializer: Callable[..., tuple[Any, ...]] | None = None
+        self._triton: TritonFunction | None = None
         if name not in module._requested:
             module._requested.append(name)
         return self

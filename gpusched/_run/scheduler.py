@@ -25,6 +25,7 @@ from .statistics import Statistics
 from .submit import transfers
 from .submit.batch import Batch, require_kernel
 from .submit.request import CopyRequest, LaunchRequest, NewArrayRequest, Prebuilt
+from .submit.triton import kernel_to_load
 
 
 class Scheduling(TypedDict, total=False):
@@ -116,10 +117,14 @@ class Scheduler:
 
     # Kernels
 
-    async def load(self, kernel: Kernel) -> KernelInfo:
-        """Compile and load now, rather than on first use."""
+    async def load(self, kernel: Kernel, *args: object) -> KernelInfo:
+        """Compile and load now, rather than on first use.
+
+        A Triton kernel needs `args` like those of its launches, since they choose its code.
+        """
         self._session.client.check_open()
         require_kernel(kernel)
+        kernel = kernel_to_load(kernel, args, self._session.place)
         return (await self._session.loader.load(kernel)).info
 
     async def launch(

@@ -14,7 +14,7 @@ import pytest
 from docs.pages import PAGES, blocks, read
 
 GPU = "needs: gpu"
-OPTIONAL_PACKAGES = {"cupy", "jax", "nvtx", "prometheus_client", "torch"}
+OPTIONAL_PACKAGES = {"cupy", "jax", "nvtx", "prometheus_client", "torch", "triton"}
 
 # The examples catch errors to print them, and would pass just as well if none were raised.
 PRINTED = {
@@ -24,6 +24,7 @@ PRINTED = {
     "docs/getting-started.md": ["argument 2 (x) is `const float*` but the array holds float64"],
     "docs/memory.md": ["would exceed this scheduler's memory_limit"],
     "docs/testing.md": ["an illegal memory access"],
+    "docs/triton.md": ["with n=128 is 128, but the array holds only 100"],
 }
 
 

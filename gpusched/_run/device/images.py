@@ -11,9 +11,10 @@ from typing import Any
 from ..._compile import Build, Target, build, parse_log
 from ..._describe.errors import CompileError
 from ..._describe.info import KernelInfo
-from ..._describe.kernel import Kernel, Module
+from ..._describe.kernel import Kernel, Module, TritonModule
 from ..._describe.reconcile import reconcile
 from ..._guard.views import Place
+from ..._triton.compiling import build_specialization
 from ...backend import Capability
 from ..plugins.choice import Chosen
 from .kernels import LoadedKernel
@@ -112,6 +113,8 @@ class Images:
         return built, module.images[-1]
 
     def _first_build(self, description: Module, needed: list[str]) -> Build:
+        if isinstance(description, TritonModule):
+            return build_specialization(description, self._target)
         wanted = list(dict.fromkeys([*description._requested, *needed]))
         try:
             return build(description, self._target, wanted)

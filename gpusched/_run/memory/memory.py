@@ -58,12 +58,19 @@ class Memory:
             )
         return nbytes
 
+    def empty_nowait(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray | None:
+        """None if the pool has no block at hand."""
+        block = self.device.take(self.check_fits(shape, dtype))
+        return None if block is None else self._array(block, shape, dtype)
+
+    def empty_blocking(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        return self._array(self.device.allocate(self.check_fits(shape, dtype)), shape, dtype)
+
     async def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        nbytes = self.check_fits(shape, dtype)
-        if (block := self.device.take(nbytes)) is not None:
-            return self._array(block, shape, dtype)
+        if (array := self.empty_nowait(shape, dtype)) is not None:
+            return array
         # If the caller is cancelled, the array is dropped, and so its memory comes back.
-        made = self._workers.start(lambda: self._array(self.device.allocate(nbytes), shape, dtype))
+        made = self._workers.start(partial(self.empty_blocking, shape, dtype))
         try:
             return await made.result()
         finally:

@@ -5,6 +5,7 @@ from ..device.kernels cimport LaunchPlan, LoadedKernel
 from ..work.base cimport Work
 from ..work.launch cimport new_launch
 from .request cimport LaunchRequest
+from .triton cimport ordinary_launch
 
 cdef object Kernel
 
@@ -16,6 +17,6 @@ cdef class Composer:
     cpdef compose(self, request)
     @cython.locals(loaded=LoadedKernel, bound=Bound, plan=LaunchPlan)
     cdef Work _compose_launch(self, LaunchRequest request)
-    cdef LaunchRequest _specialized(self, LaunchRequest request)
+    cdef LaunchRequest _ordinary(self, LaunchRequest request)
     cdef LoadedKernel _loaded(self, kernel)
     cdef LaunchPlan _plan(self, LoadedKernel loaded, LaunchRequest request)

@@ -22,6 +22,7 @@ from .batch import Batch, require_kernel, resolved
 from .prepared import PreparedBatch
 from .request import CopyRequest, LaunchRequest, NewArrayRequest, Step, StepsRequest
 from .transfers import destination_of
+from .triton import NeedsScratch, ordinary_launch
 
 
 class Composer:
@@ -41,9 +42,10 @@ class Composer:
             if isinstance(request, NewArrayRequest):
                 return destination_of(request, self._place, self._memory)
             if isinstance(request, StepsRequest):
-                return self._run(request.name, self._program(self._resolved(request.steps)))
+                request.steps = self._resolved(request.steps)  # which may be given their scratch
+                return self._run(request.name, self._program(request.steps))
             work = self._run(request.name, self._program([request]))
-        except (NeedsLoading, NeedsExport, NeedsClusterCount) as need:
+        except (NeedsLoading, NeedsExport, NeedsClusterCount, NeedsScratch) as need:
             return need.with_traceback(None)
         work.result = request.result
         return work
@@ -54,10 +56,8 @@ class Composer:
     def _compose_launch(self, request: LaunchRequest) -> Work:
         if not isinstance(request.kernel, Kernel):
             return self._compose_batch(request)
+        request = self._ordinary(request)
         name = request.kernel._name
-        if request.kernel._specializer is not None:
-            request = self._specialized(request)
-
         loaded = self._loaded(request.kernel)
         bound = loaded.binder.bind(request.args, request.touches)
         plan = self._plan(loaded, request)
@@ -93,7 +93,7 @@ class Composer:
         return [resolved(step, self._parameters) for step in steps]
 
     def _parameters(self, kernel: Kernel) -> Sequence[Parameter]:
-        return self._loaded(kernel).info.parameters if kernel._specializer is None else ()
+        return self._loaded(kernel).info.parameters if kernel._triton is None else ()
 
     def _program(self, steps: Sequence[Step]) -> Program:
         program = Program(self._place, self._device)
@@ -101,7 +101,7 @@ class Composer:
             if isinstance(step, CopyRequest):
                 program.add_copy(step.name, step.ends)
                 continue
-            launch = step if step.kernel._specializer is None else self._specialized(step)
+            launch = self._ordinary(step)
             loaded = self._loaded(launch.kernel)
             bound = loaded.binder.bind(launch.args, launch.touches)
             program.add_launch(self._plan(loaded, launch), bound)
@@ -110,19 +110,10 @@ class Composer:
     def _run(self, name: str, program: Program) -> Work:
         return new_run(name, program, tuple(program.producers.items()), self._memory)
 
-    def _specialized(self, request: LaunchRequest) -> LaunchRequest:
-        kernel, args, grid, block, total, shared = request.kernel._specializer(
-            request.kernel,
-            request.args,
-            request.grid,
-            request.block,
-            request.total,
-            request.shared,
-            self._place,
-        )
-        return LaunchRequest(
-            kernel, args, grid, block, total, shared, request.attrs, request.touches
-        )
+    def _ordinary(self, request: LaunchRequest) -> LaunchRequest:
+        if request.kernel._triton is None:
+            return request
+        return ordinary_launch(request, self._kernels, self._place, self._memory)
 
     def _loaded(self, kernel: Kernel) -> LoadedKernel:
         loaded = self._kernels.get(kernel._key)

@@ -4,4 +4,4 @@ cimport cython
 @cython.final
 cdef class LaunchRequest:
     cdef public tuple args
-    cdef public object kernel, grid, block, total, shared, attrs, touches
+    cdef public object kernel, grid, block, total, shared, attrs, touches, scratch

@@ -12,7 +12,17 @@ Convert = Callable[[Sequence[object]], tuple[Any, ...]]
 
 
 class LaunchRequest:
-    __slots__ = ("args", "attrs", "block", "grid", "kernel", "shared", "total", "touches")
+    __slots__ = (
+        "args",
+        "attrs",
+        "block",
+        "grid",
+        "kernel",
+        "scratch",
+        "shared",
+        "total",
+        "touches",
+    )
 
     def __init__(
         self,
@@ -33,6 +43,7 @@ class LaunchRequest:
         self.shared = shared
         self.attrs = attrs
         self.touches = touches
+        self.scratch: Any = None  # for a Triton kernel, if it has had to wait for that
 
     def __reduce__(self) -> tuple[Any, ...]:
         sizes = self.grid, self.block, self.total, self.shared

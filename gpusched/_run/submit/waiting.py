@@ -14,6 +14,7 @@ import anyio.lowlevel
 import numpy as np
 
 from ..._describe.errors import GpuSchedError, QueueFull, QueueTimeout, shown
+from ..._describe.kernel import Kernel, TritonModule
 from ..._guard.arrays import Place
 from ..._guard.deferred import capture, export
 from ..._plan.capacity import Claim
@@ -28,6 +29,7 @@ from .batch import Batch, captured_steps
 from .request import CopyRequest, LaunchRequest
 from .submission import Submission
 from .transfers import NeedsDestination
+from .triton import SCRATCH_DTYPE, NeedsScratch
 
 LONGEST_TURN = 0.001
 """A task that submits without ever having to wait yields to the others this often, in seconds."""
@@ -100,6 +102,8 @@ class Waiting:
         elif isinstance(need, NeedsClusterCount):
             count = self._workers.start(partial(need.kernel.count_clusters, need.config))
             need.kernel.remember_cluster_count(need.config, await count.result())
+        elif isinstance(need, NeedsScratch):
+            need.request.scratch = await self._memory.empty((need.nbytes,), SCRATCH_DTYPE)
         elif isinstance(need, NeedsDestination):
             submission.staged_bytes = need.staged_bytes
             await self._take_place(submission)  # first, so that a waiting caller holds no memory
@@ -147,10 +151,9 @@ class Waiting:
             if isinstance(need, NeedsClusterCount):  # the validator's own bound will have to do
                 need.kernel.remember_cluster_count(need.config, None)
             elif isinstance(need, NeedsLoading):
-                raise GpuSchedError(
-                    f"{need.kernel.name} is not loaded, and submit_nowait cannot wait for that. "
-                    "Call `await sched.load(kernel)` first."
-                )
+                raise _not_loaded(need.kernel)
+            elif isinstance(need, NeedsScratch):
+                raise self._full(submission, "its scratch memory has yet to be allocated")
             else:
                 raise self._full(submission, "an array is still being computed, or has only DLPack")
         if not self._admission.take_place(submission):
@@ -170,6 +173,15 @@ class Waiting:
             tenant = shown(submission.account.tenant)
             return f"tenant {tenant} has its max_queued_per_tenant of {room.max_per_tenant}"
         return f"host arrays in transit take {room.staged} of max_staged_bytes={room.max_staged}"
+
+
+def _not_loaded(kernel: Kernel) -> GpuSchedError:
+    is_triton = isinstance(kernel.module, TritonModule)
+    which, args = (" for such arguments", ", *args") if is_triton else ("", "")
+    return GpuSchedError(
+        f"{kernel.name} is not loaded{which}, and submit_nowait cannot wait for that. "
+        f"Call `await sched.load(kernel{args})` first."
+    )
 
 
 def _name_of(submission: Submission) -> str:
