@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 from .._describe.access import READ
 from .._describe.spans import Span, new_span
-from .views import BEYOND_ALL_MEMORY, ArrayView, Producer
+from .views import ArrayView, Producer
 
 
 def holding_span(span: Span) -> Span:
-    """A span that holds the same owner and orders nothing: it reads where nothing can write."""
-    start = span.start | BEYOND_ALL_MEMORY
-    return new_span(start, start + 1, READ, span.owner)
+    """A span that holds the same owner and orders nothing, since it is empty."""
+    return new_span(span.start, span.start, READ, span.owner)
 
 
 class HostArgument:

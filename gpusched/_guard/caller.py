@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, NamedTuple
 
-from .adapters.base import loaded
+from .imported import loaded
 
 _AUTOCAST_DEVICES = ("cuda", "cpu")
 

@@ -41,10 +41,13 @@ def watch_wrapper(wrapper: object, address: int, nbytes: int) -> Lifetime:
     The wrapper's death would prove nothing. So it is kept, and then the address cannot become
     anyone else's. Only the newest are kept, and the memory of the others counts as never freed.
     """
+    return watch_export(address) or _keeper.keep(wrapper, nbytes)
+
+
+def watch_export(address: int) -> Lifetime | None:
+    """The lifetime of our own memory, if it was lent out at this address."""
     exported = _exports.get(address)
-    if exported is not None:
-        return watch(exported)
-    return _keeper.keep(wrapper, nbytes)
+    return None if exported is None else watch(exported)
 
 
 def note_export(address: int, owner: object) -> None:

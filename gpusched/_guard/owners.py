@@ -9,7 +9,7 @@ from typing import Any
 from .._describe.access import Pointer
 from .adapters.dlpack import held_view
 from .adapters.registry import adapter_for, read_array
-from .lifetimes import UNKNOWN, Lifetime, watch, watch_wrapper
+from .lifetimes import UNKNOWN, Lifetime, watch, watch_export, watch_wrapper
 from .views import ArrayView, Borrowed, SchedulerArray, anywhere
 
 _MOST_WRAPPERS = 64  # and so no loop
@@ -30,9 +30,9 @@ def lifetime_of(owner: object) -> Lifetime:
                 view = None if type(array) is Pointer else _view_of(array) or view
                 owner = adapter.behind(array, hold)
             elif type(owner) is Borrowed:
-                owner = _behind_unknown(owner, array, view := held_view(owner))
+                owner = _behind_unknown(array, view := held_view(owner), hold)
             elif view := view or _view_of(array):
-                owner = _behind_unknown(owner, array, view)
+                owner = _behind_unknown(array, view, None if view.host is None else array)
             else:
                 return watch(owner)  # an allocation of ours, or the stated owner of a pointer
     return UNKNOWN
@@ -45,15 +45,21 @@ def allocation_of(owner: object) -> object:
     return allocation if is_watchable else UNKNOWN
 
 
-def _behind_unknown(owner: object, wrapper: Any, view: ArrayView) -> object:
-    """A wrapper of no known type may have the array that it borrows from as an attribute."""
+def _behind_unknown(wrapper: Any, view: ArrayView, hold: object) -> object:
+    """A wrapper of no known type may have the array that it borrows from as an attribute.
+
+    If not, `hold` is kept: a capsule or a buffer. A device array itself is never kept, since it may
+    well be the owner, and a launch that has ended holds none of its arrays.
+    """
     if isinstance(wrapper, (ctypes.Array, ctypes.Structure)) and wrapper._b_needsfree_:
         return watch(wrapper)
     for value in getattr(wrapper, "__dict__", {}).values():
         held = _view_of(value) if adapter_for(value) else None
         if held is not None and held.start <= view.address < held.end:
             return value
-    return watch_wrapper(owner, view.address, view.nbytes)
+    if hold is None:
+        return watch_export(view.address) or UNKNOWN
+    return watch_wrapper(hold, view.address, view.nbytes)
 
 
 def _view_of(array: Any) -> ArrayView | None:

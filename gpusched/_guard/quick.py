@@ -9,11 +9,11 @@ from typing import Any
 
 from .._describe.spans import Span
 from .accepted import AcceptedDtypes
-from .adapters.base import loaded
 from .adapters.cupy import CupyReader
 from .adapters.device_array import DeviceArrayReader
 from .adapters.torch import TorchReader
 from .caller import ACTING_FOR
+from .imported import loaded
 from .views import LEGACY_STREAM, PER_THREAD_STREAM, Place, Producer, SchedulerArray
 
 _AFTER_LEGACY_STREAM: tuple[Producer, ...] = ((LEGACY_STREAM, None),)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._describe.errors import ArgumentError, ValidationCode
-from .adapters.base import is_a
 from .caller import ACTING_FOR
+from .imported import is_a
 from .views import LEGACY_STREAM, Place, Producer, producer_of
 
 
@@ -39,7 +39,7 @@ def check_producer(producer: Producer, place: Place, what: str) -> None:
 def named_stream(stream: Any) -> Producer:
     """The producer that a caller names with `stream=`."""
     handle: object = None
-    if isinstance(stream, (int, np.integer)) and not isinstance(stream, bool):
+    if isinstance(stream, (int, np.integer)) and not isinstance(stream, (bool, np.timedelta64)):
         handle = int(stream)
     elif hasattr(stream, "__cuda_stream__"):
         handle = _protocol_handle(stream)

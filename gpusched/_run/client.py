@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import anyio.lowlevel
 
-from .._describe.access import READ
+from .._describe.access import READ, READWRITE
 from .._describe.errors import GpuSchedError, UnsupportedFeature
-from .._describe.spans import new_span
+from .._describe.info import MemoryKind
+from .._describe.spans import Span, new_span
 from .._guard.arrays import Place, Producer, check_producer, named_stream
 from .aio.affinity import Affinity
 from .aio.future import wait_among
@@ -14,7 +18,7 @@ from .aio.loops import Loop
 from .engine.engine import Engine
 from .engine.op import INTERNAL, Op
 from .work.base import Work
-from .work.markers import Signal
+from .work.markers import HostFill, Signal
 
 
 class Client:
@@ -25,6 +29,7 @@ class Client:
         self.affinity = Affinity(loop.running)
         self.check_thread = self.affinity.check
         self.is_closed = False
+        self._handed_to: dict[Any, set[int]] = {}  # the streams that wait for each running op
 
     def check_open(self) -> None:
         self.check_thread()
@@ -54,27 +59,48 @@ class Client:
         if op.failure is not None:
             raise self.engine.error_of(op)
 
-    def check_written(self, start: int, end: int) -> None:
-        """Raise unless this range is ready for another library to read."""
+    def check_written(self, start: int, end: int, stream: int | None = None) -> int | None:
+        """Raise unless another library may read this range on `stream` or, if None, on some stream.
+
+        Return that stream, if it is one to which unfinished work was handed off.
+        """
         if not self.is_closed:
             self.check_thread()
-        graph = self.engine.graph
-        if start < end and graph.hazards.has_writer(start, end):
-            raise BufferError(
-                "A launch that writes this array has not finished. Await it, or "
-                "`await sched.drain()`, before giving the array to another library."
-            )
+        graph, ready_on = self.engine.graph, None
+        if start < end and (writers := graph.hazards.writers(start, end)):
+            streams = set.intersection(*(set(self._handed_to.get(op, ())) for op in writers))
+            ready_on = next((handle for handle in streams if stream in (None, handle)), None)
+            if ready_on is None:
+                raise BufferError(
+                    "A launch that writes this array has not finished. Await it before giving the "
+                    "array to another library, or hand it off to the stream that will use it."
+                )
         failure = graph.spoils.find([new_span(start, end, READ, None)], graph.serial + 1)
         if failure is not None:
             failure.tell(graph.serial)
             raise BufferError(f"This array was never written: {failure.error}") from failure.error
+        return ready_on
 
     # Markers
 
     async def hand_off(self, op: Op, stream: object) -> None:
         self.check_open()
-        signal = self.follow(op, Signal(self.producer(stream, "hand_off")))
-        await self.outcome_of_marker(signal, op)
+        consumer = self.producer(stream, "hand_off")
+        await self.outcome_of_marker(self.follow(op, Signal(consumer)), op)
+        self._handed_to = {o: to for o, to in self._handed_to.items() if not o.is_settled()}
+        self._handed_to.setdefault(op, set()).add(consumer[0])
+
+    def await_fills(self, inputs: Sequence[Span], stream: Producer, priority: int) -> None:
+        """Hold back staging until `stream` is done, since it may be copying into pinned memory."""
+        spans = [
+            new_span(span.start, span.end, READWRITE, span.owner)
+            for span in inputs
+            if self._place.pointer_info(span.start).kind is not MemoryKind.UNREGISTERED
+        ]
+        if spans:
+            account = self.engine.accounts.open(None)
+            fill = HostFill(spans, stream)
+            self.engine.admit(fill, priority, None, account, (), None, INTERNAL, None)
 
     def follow(self, leader: Op, marker: Work) -> Op:
         account = self.engine.accounts.open(None)

@@ -27,6 +27,7 @@ from .engine.engine import Engine
 from .engine.failure import closed_before
 from .engine.reporting import Reporter
 from .memory.array import Home
+from .memory.exports import follow_default_stream
 from .memory.memory import Memory
 from .options import Settings
 from .submit.admission import Admission
@@ -77,7 +78,7 @@ class Session:
             self._on_bug,
         )
         self.client = client = Client(engine, loop, place)
-        home = Home(place, client.check_written)
+        home = Home(place, client.check_written, partial(follow_default_stream, backend))
         self.memory = Memory(backend, loop, workers, home, settings.memory_limit, info.total_memory)
         self.loader = Loader(chosen, place, loop, workers, engine.drains.begin)
         self._composer = Composer(self.loader, self.memory, place, info)

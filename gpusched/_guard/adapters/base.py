@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..imported import is_a as is_a
+from ..imported import loaded as loaded
 from ..views import ArrayView, Place
 
 Reader = Callable[[object, Place, str, int | None], ArrayView | None]
 """Reads any array, for the adapter of something that contains one."""
-
-
-def loaded(module: str, name: str) -> Any:
-    """Something from a module, or None if the program has not imported that module."""
-    return getattr(sys.modules.get(module), name, None)
-
-
-def is_a(obj: object, module: str, name: str) -> bool:
-    """Whether `obj` is an instance of a framework's class."""
-    cls = loaded(module, name)
-    return cls is not None and isinstance(obj, cls)
 
 
 def spelled(dtype: str) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 from ..._describe.access import Pointer
 from ..._describe.errors import ArgumentError, ValidationCode
+from ..imported import is_a
 from ..lifetimes import watch, watch_wrapper
 from ..views import LEGACY_STREAM, ArrayView, Place, locate, raw_view, require_gpu
-from .base import Adapter, is_a
+from .base import Adapter
 
 
 class CudaCoreAdapter(Adapter):

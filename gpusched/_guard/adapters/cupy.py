@@ -9,9 +9,10 @@ from ..._describe.info import MemoryKind
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..caller import cupy_stream
+from ..imported import is_a, loaded
 from ..lifetimes import watch, watch_wrapper
 from ..views import ArrayView, Place, Producer, producer_of, raw_view, require_device, require_gpu
-from .base import Adapter, is_a, loaded
+from .base import Adapter
 
 
 class CupyReader:

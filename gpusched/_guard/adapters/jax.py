@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..._describe.errors import ArgumentError, ValidationCode
+from ..imported import is_a
 from ..lifetimes import watch
 from ..views import ArrayView, NeedsExport, Place, on_host
-from .base import Adapter, is_a
+from .base import Adapter
 from .dlpack import dlpack_view
 
 

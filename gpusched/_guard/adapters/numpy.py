@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..imported import is_a
 from ..lifetimes import watch, watch_wrapper
 from ..views import ArrayView, Place, masked
-from .base import Adapter, is_a
+from .base import Adapter
 
 
 def numpy_view(array: NDArray[Any]) -> ArrayView:

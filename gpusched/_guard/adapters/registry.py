@@ -11,6 +11,7 @@ from .device_array import DeviceArrayAdapter
 from .dlpack import DlpackAdapter
 from .interface import interface_view
 from .jax import JaxAdapter
+from .numba import NumbaAdapter
 from .numpy import NumpyAdapter
 from .pointer import PointerAdapter
 from .tensor_map import TensorMapAdapter
@@ -64,6 +65,7 @@ _BY_TYPE: tuple[Adapter, ...] = (
     JaxAdapter(),
     BufferAdapter(),
     CudaCoreAdapter(),
+    NumbaAdapter(),
     *_HANDLES,
 )
 _DLPACK = DlpackAdapter("cupy", "cupy.from_dlpack(x)")

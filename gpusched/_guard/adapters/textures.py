@@ -6,8 +6,9 @@ from typing import Any
 
 from ..._describe.access import READ, READWRITE, Pointer
 from ..._describe.errors import ArgumentError, ValidationCode
+from ..imported import is_a
 from ..views import LEGACY_STREAM, ArrayView, Handle, Place, Producer, opaque_view, require_gpu
-from .base import Adapter, Reader, is_a
+from .base import Adapter, Reader
 from .cupy import current_producer
 
 _CUPY, _CUDA_CORE = "cupy.cuda.texture", "cuda.core.texture"

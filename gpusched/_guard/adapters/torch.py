@@ -15,6 +15,7 @@ from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..caller import torch_stream, torch_stream_reader
 from ..dtypes import stand_in
+from ..imported import is_a, loaded
 from ..lifetimes import watch, watch_wrapper
 from ..views import (
     ArrayView,
@@ -26,7 +27,7 @@ from ..views import (
     require_device,
     require_gpu,
 )
-from .base import Adapter, is_a, loaded
+from .base import Adapter
 
 _SHARED_WITH_NUMPY = {
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),

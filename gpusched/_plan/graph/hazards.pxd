@@ -21,6 +21,8 @@ cdef class Hazards:
     @cython.locals(segment=Segment)
     cpdef bint has_writer(self, address_t start, address_t end)
     @cython.locals(segment=Segment)
+    cpdef list writers(self, address_t start, address_t end)
+    @cython.locals(segment=Segment)
     cdef Segment _claim(self, address_t start, address_t end)
     @cython.locals(segment=Segment, merged=Segment)
     cdef Segment _merge(self, list covered, address_t start, address_t end)

@@ -49,6 +49,14 @@ class Hazards:
                 return True
         return False
 
+    def writers(self, start: int, end: int) -> list[Node]:
+        """The last of that work: any other comes before these."""
+        found: list[Node | None] = []
+        for segment in self._segments.overlapping(start, end):
+            sharers = segment.sharers() if segment.access == ACCUMULATE else []
+            found += [*sharers, segment.last]
+        return [node for node in found if node is not None and not node.finished]
+
     def sweep(self) -> None:
         """Forget the ranges that no unfinished work uses, and the finished nodes that they hold."""
         self._segments.drop_idle()

@@ -23,16 +23,17 @@ from ..._guard.arrays import (
 from ..._guard.lifetimes import note_export
 from ...backend import LEGACY_STREAM
 from .allocation import Allocation, Export
+from .exports import consumer_stream, interface_dtype, interface_of
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
-USER_DEFINED = 2  # as a value of `dtype.isbuiltin`
 
 
 class Home(NamedTuple):
     """What an array needs of its scheduler."""
 
     place: Place
-    check_written: Callable[[int, int], None]  # raises unless a range is ready for others to read
+    check_written: Callable[[int, int, int | None], int | None]  # as `Client` has it
+    follow_default_stream: Callable[[int], None]
 
 
 class DeviceArray(SchedulerArray):
@@ -107,18 +108,11 @@ class DeviceArray(SchedulerArray):
             raise AttributeError(
                 f"The {self._place.backend_name} backend's arrays are not on a GPU."
             )
-        view, dtype = self._exported_view(), _describable(self._dtype)
+        dtype = interface_dtype(self._dtype)
+        view, ready_on = self._exported_view(None)
         note_export(view.address, view.owner)
         self._export = view.owner  # whoever reads this interface holds on to the array itself
-        return {
-            "version": 3,
-            "data": (view.address if view.nbytes else 0, False),
-            "shape": view.shape,
-            "strides": view.strides,
-            "typestr": dtype.str,
-            "descr": dtype.descr,
-            "stream": None,  # there is nothing left to wait for
-        }
+        return interface_of(view, dtype, ready_on)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (DLPACK_CUDA, self._place.device) if self._place.is_gpu else (DLPACK_CPU, 0)
@@ -133,16 +127,25 @@ class DeviceArray(SchedulerArray):
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("A DeviceArray is exported only as it is. Copy it with sched.copy().")
-        return export_capsule(self._exported_view(), self.__dlpack_device__(), max_version)
+        consumer = consumer_stream(stream, self._place.is_gpu)
+        was_lent = self._allocation.producer is not None
+        view, _ = self._exported_view(consumer)
+        capsule = export_capsule(view, self.__dlpack_device__(), max_version)
+        if was_lent and consumer is not None and consumer != LEGACY_STREAM:
+            self._home.follow_default_stream(consumer)
+        return capsule
 
     def _checked_view(self) -> ArrayView:
         return inspect(self, self._place, "This DeviceArray")
 
-    def _exported_view(self) -> ArrayView:
+    def _exported_view(self, stream: int | None) -> tuple[ArrayView, int | None]:
+        """The view for a consumer, and the stream that it must use if not every one will do."""
         view = self._checked_view()
-        self._home.check_written(view.start, view.end)
+        ready_on = self._home.check_written(view.start, view.end, stream)
         export = self._allocation.export((LEGACY_STREAM, None) if self._place.is_gpu else None)
-        return ArrayView(view.address, view.shape, view.dtype, export, strides=view.strides)
+        return ArrayView(
+            view.address, view.shape, view.dtype, export, strides=view.strides
+        ), ready_on
 
     def __repr__(self) -> str:
         is_released = self._allocation.released
@@ -160,8 +163,3 @@ def _basic_index(part: Any) -> Any:
         "Gather with a kernel, or give the array to CuPy or PyTorch.",
         code=ValidationCode.ARGUMENT_TYPE,
     )
-
-
-def _describable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """An extension's type, as plain bytes. Its own type string, such as "<f1", may mean nothing."""
-    return np.dtype(f"V{dtype.itemsize}") if dtype.isbuiltin == USER_DEFINED else dtype

@@ -38,3 +38,5 @@ cdef class Admission:
     cpdef admit_now(self, Submission submission)
     @cython.locals(work=Work, op=Op, account=Account)
     cdef Op _admit(self, Submission submission, int audience, Waiter caller)
+    @cython.locals(work=Work)
+    cdef _follow_named_stream(self, Submission submission)

@@ -102,6 +102,7 @@ class Admission:
     def admit_now(self, submission: Submission) -> Launch:
         """For a caller who cannot wait for its host arrays to be read."""
         if isinstance(submission.work, StagedWork):
+            self._follow_named_stream(submission)
             graph: Any = self._engine.graph
             submission.work.snapshot(self._engine.snapshots, graph.hazards.has_writer)
         return self.admit_submitted(submission)
@@ -111,7 +112,7 @@ class Admission:
         assert work is not None
         self._engine.check_open()  # a user's code, such as a finalizer, may have run meanwhile
         if submission.stream is not None:
-            work.producers = (submission.stream,)
+            self._follow_named_stream(submission)
         after = [earlier.last_node() for earlier in submission.after] if submission.after else ()
         watches = work.event_watches() if isinstance(work, StagedWork) else ()
 
@@ -123,6 +124,14 @@ class Admission:
         for event, watch in watches:
             event._source = Firing(self._client, op, watch)
         return op
+
+    def _follow_named_stream(self, submission: Submission) -> None:
+        work, stream = submission.work, submission.stream
+        if work is not None and stream is not None:
+            submission.stream = None
+            work.producers = (stream,)
+            if isinstance(work, StagedWork):
+                self._client.await_fills(work.needed_inputs, stream, submission.priority)
 
     def abandon(self, submission: Submission, error: BaseException) -> None:
         """Its caller is leaving with `error`."""

@@ -1,9 +1,10 @@
-"""Work of our own that follows a user's, on none of our streams."""
+"""Work of our own that goes with a user's, and runs nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ..._describe.spans import Span
 from ..._guard.arrays import Producer
 from ...backend import Pump
 from .base import Work
@@ -41,3 +42,15 @@ class EventWatch(Marker):
 
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
         return pump.watch(self._event())
+
+
+class HostFill(Work):
+    """Stands for a framework's stream as a writer of pinned memory, for staging to wait for."""
+
+    __slots__ = ()
+
+    def __init__(self, spans: Sequence[Span], stream: Producer) -> None:
+        self.init_work("the wait", spans, [stream])
+
+    def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
+        return pump.submit(stream, [], waits, self.producers)
