@@ -1,24 +1,22 @@
-"""Random programs keep every promise, and would not if the scheduler were broken."""
+"""Random programs keep every promise, and would not on a device that broke its own."""
 
 import gc
 import os
-import shutil
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
+import anyio
 import pytest
 
-import gpusched
-from run.programs import run_seeds
+from gpusched.testing import ScriptedBackend
+from run.programs.program import Program, run_seeds
 
 SEEDS = int(os.environ.get("GPUSCHED_TEST_PROGRAMS", "30"))
 
 
 @pytest.mark.anyio
-async def test_random_programs_give_the_sequential_result_and_leave_nothing(caplog):
-    submissions = await run_seeds(range(SEEDS))
+async def test_random_programs_give_the_sequential_result_and_leave_nothing(caplog, request):
+    first = SEEDS * ["asyncio", "uvloop", "trio"].index(request.node.callspec.id)
+    submissions = await run_seeds(range(first, first + SEEDS))
     assert "observer" not in caplog.text
 
     records = [each.record for each in submissions if each.record]
@@ -37,37 +35,41 @@ async def test_random_programs_give_the_sequential_result_and_leave_nothing(capl
     gc.collect()  # so that failures which nobody awaited are logged here, and not at exit
 
 
-MUTATIONS = {  # the file, the text, its replacement, and what must then be noticed
-    "event wait": ("_run/engine.py", "waits(op, stream)", "()", "not the sequential result"),
-    "held reference": (
-        "_run/composer.py",
-        "op.spans = bound.spans",
-        "op.spans = [new_span(s.start, s.end, s.access, None) for s in bound.spans]",
-        "an argument was dropped",
-    ),
-    "slot release": ("_run/engine.py", "self.door.leave(op.tenant)", "pass", "a slot is left"),
-}
+class Leaky(ScriptedBackend):
+    def free(self, address, *, host=False):
+        pass
 
 
-@pytest.mark.parametrize("removed", MUTATIONS)
-def test_random_programs_fail_without(removed, tmp_path):
-    file, text, replacement, complaint = MUTATIONS[removed]
-    package = Path(gpusched.__file__).parent
-    compiled = shutil.ignore_patterns("*.so", "*.pyd", "__pycache__")
-    path = shutil.copytree(package, tmp_path / "gpusched", ignore=compiled) / file
-    source = path.read_text()
-    assert source.count(text) == 1, f"{file} has changed. Update this mutation."
-    path.write_text(source.replace(text, replacement))
+class Unordered(ScriptedBackend):
+    def wait(self, stream, event):
+        pass
 
-    # -S, since an editable install's import hook would take precedence over the copy.
-    search_path = [str(tmp_path), str(Path(__file__).parents[1]), *filter(None, sys.path)]
-    code = "import anyio, run.programs; anyio.run(run.programs.run_seeds, range(0, 600, 3))"
-    program = subprocess.run(
-        [sys.executable, "-S", "-P", "-c", code],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
-        capture_output=True,
-        text=True,
-        timeout=100,
-    )
-    assert program.returncode == 1
-    assert complaint in program.stderr.rpartition("AssertionError: ")[2], program.stderr
+
+class Hasty(Leaky):
+    """It says that work has finished before it has run, so it must keep its memory."""
+
+    def query(self, event):
+        super().query(event)
+        return True
+
+
+@pytest.mark.parametrize(
+    ("backend", "complaint"),
+    [
+        (Unordered, "not the sequential result"),
+        (Hasty, "an argument was dropped"),
+        (Leaky, "something is left on the device"),
+    ],
+)
+def test_random_programs_notice_a_broken_promise(backend, complaint, caplog):
+    caplog.set_level("CRITICAL", "gpusched")
+
+    def complaint_of(seed):
+        try:
+            anyio.run(Program(seed, backend).run)
+        except AssertionError as error:
+            return str(error)
+        return ""
+
+    assert any(complaint in complaint_of(seed) for seed in range(0, 600, 12))
+    gc.collect()
