@@ -164,12 +164,17 @@ class Call:
         return self
 
 
+def child_environment():
+    """For a Python that imports from the tests' folder."""
+    path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    return {**os.environ, "PYTHONPATH": path}
+
+
 def run_program(source):
     prelude = "import asyncio, os, sys, anyio, gpusched\nfrom run.support import *\n"
-    path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     return subprocess.run(
         [sys.executable, "-P", "-c", prelude + textwrap.dedent(source)],
-        env={**os.environ, "PYTHONPATH": path},
+        env=child_environment(),
         capture_output=True,
         text=True,
         timeout=60,
