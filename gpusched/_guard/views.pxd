@@ -7,6 +7,9 @@ cdef class ArrayView:
     cdef public object owner, producer, host, snapshot, handle
     cdef public bint contiguous, writable
 
+    @cython.locals(part=ArrayView, row=Py_ssize_t)
+    cdef ArrayView rows(self, Py_ssize_t first, Py_ssize_t count, tuple shape)
+
 cdef class SchedulerArray:
     cdef public object _place
     cdef public ArrayView _view

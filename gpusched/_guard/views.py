@@ -102,11 +102,11 @@ class ArrayView:
         producer: Producer | None = None,
         host: NDArray[Any] | None = None,
     ) -> None:
-        self.address = address
-        self.shape = shape
-        self.dtype = dtype
-        self.owner = owner
-        self.writable = writable
+        self.address: int = address
+        self.shape: tuple[int, ...] = shape
+        self.dtype: np.dtype[Any] = dtype
+        self.owner: Any = owner
+        self.writable: bool = writable
         self.producer = producer
         self.host = host
         self.snapshot: NDArray[Any] | None = None
@@ -123,6 +123,18 @@ class ArrayView:
             self.start = address + sum(reach for reach in reaches if reach < 0)
             self.end = address + sum(reach for reach in reaches if reach > 0) + dtype.itemsize
         self.contiguous = self.strides is None
+
+    def rows(self, first: int, count: int, shape: tuple[int, ...]) -> ArrayView:
+        """Part of the first axis of contiguous device memory, with the shape that it is to have."""
+        row = self.nbytes // self.shape[0]
+        part = ArrayView.__new__(ArrayView)
+        part.address = part.start = self.address + first * row
+        part.nbytes = count * row
+        part.end = part.start + part.nbytes
+        part.shape, part.dtype, part.owner = shape, self.dtype, self.owner
+        part.contiguous, part.writable = True, self.writable
+        part.strides = part.producer = part.host = part.snapshot = part.handle = None
+        return part
 
     def __copy__(self) -> ArrayView:
         twin = ArrayView.__new__(ArrayView)

@@ -9,7 +9,7 @@ from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..lifetimes import watch
 from ..views import LEGACY_STREAM, ArrayView, Place, SchedulerArray
-from .base import Adapter
+from .base import Adapter, spelled
 
 
 class DeviceArrayReader:
@@ -59,7 +59,7 @@ class DeviceArrayAdapter(Adapter):
         return watch(array._view.owner)
 
     def how_to_convert(self, dtype: str) -> str:
-        return f"await sched.to_device((await sched.to_host(x)){super().how_to_convert(dtype)})"
+        return f"a kernel, or on the host: to_host, then astype({spelled(dtype)}), then to_device"
 
     def how_to_make_contiguous(self) -> str:
-        return "await sched.to_device(x)"
+        return "the scheduler's to_device"

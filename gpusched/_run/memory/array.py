@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._describe.errors import ArgumentError, ValidationCode
 from ..._guard.arrays import (
     ArrayView,
     Place,
     SchedulerArray,
-    as_ndarray,
     dtype_name,
     export_capsule,
     inspect,
 )
 from ..._guard.lifetimes import note_export
+from ..._guard.slicing import indexed
 from ...backend import LEGACY_STREAM
 from .allocation import Allocation, Export
 from .exports import consumer_stream, interface_dtype, interface_of
@@ -80,14 +78,9 @@ class DeviceArray(SchedulerArray):
 
     def __getitem__(self, key: Any) -> DeviceArray:
         """A view, by NumPy's basic indexing: integers, slices, `...` and `None`."""
-        parts = [_basic_index(part) for part in (key if isinstance(key, tuple) else (key,))]
-        if ... not in parts:
-            parts.append(...)  # or NumPy would read a lone element
-        view = self._checked_view()
-        part = as_ndarray(view)[tuple(parts)]
-        address = part.__array_interface__["data"][0]
-        sliced = ArrayView(address, part.shape, self._dtype, view.owner, strides=part.strides)
-        return DeviceArray(sliced, self._home)
+        if self._allocation.released:
+            self._checked_view()  # which has the words for that
+        return DeviceArray(indexed(self._view, key), self._home)
 
     def release(self) -> None:
         """Free the memory as soon as admitted launches are done with it. Its slices end too."""
@@ -151,15 +144,3 @@ class DeviceArray(SchedulerArray):
         is_released = self._allocation.released
         where = "released" if is_released else f"on device {self._place.device}"
         return f"<DeviceArray {dtype_name(self._dtype)} {self._shape} {where}>"
-
-
-def _basic_index(part: Any) -> Any:
-    if part is None or part is ... or isinstance(part, slice):
-        return part
-    if isinstance(part, int | np.integer) and not isinstance(part, bool):
-        return operator.index(part)
-    raise ArgumentError(
-        f"A DeviceArray takes integers and slices as indices, not {type(part).__name__}. "
-        "Gather with a kernel, or give the array to CuPy or PyTorch.",
-        code=ValidationCode.ARGUMENT_TYPE,
-    )
