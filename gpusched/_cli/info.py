@@ -6,14 +6,15 @@ import logging
 import platform
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from typing import TypedDict
 
 import anyio
 
 from .. import BackendUnavailable, GpuSchedError, Scheduler
-from .._compile import toolkit
+from .._compile import Target, toolkit
+from .._compile.nvcc_search import find_nvcc
 from .._run.engine import engine
 from .._run.plugins.choice import EXTRAS, Plugins
 from .._run.plugins.discovery import PLUGIN_ERRORS, described
@@ -129,7 +130,14 @@ def _versions() -> dict[str, str | None]:
         **{name: _installed(choices) for name, choices in PACKAGES.items()},
         "NVRTC": "{}.{}".format(*nvrtc.version) if nvrtc else None,
         "nvJitLink": "{}.{}".format(*linker.version) if linker else None,
+        "nvcc": _nvcc_version(),
     }
+
+
+def _nvcc_version() -> str | None:
+    with suppress(GpuSchedError):
+        return "{}.{}".format(*find_nvcc(Target((0, 0), None, cubin=False)).version)
+    return None
 
 
 def _installed(distributions: list[str]) -> str | None:

@@ -90,6 +90,7 @@ def _describe(name: str, entry: Entry, resources: Resources, device: DeviceInfo)
         required_cluster=resources.required_cluster,
         cluster_required=resources.cluster_required,
         max_cluster_rank=entry.max_cluster_rank,
+        needs=replace(entry.needs, dynamic_shared=False),  # --shared-bytes may be left out
         attributes={},
     )
     # The driver's figure takes registers into account as well.

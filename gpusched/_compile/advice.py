@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .._describe.errors import CompileError
 from .._describe.kernel import Module
+from .jobs import NAME_MAP
 from .logs import errors_in, failure, missing_header
 from .mangling import source_name
 from .records import Target
@@ -43,7 +44,7 @@ def tells_more(nvcc_log: str, nvrtc_log: str) -> bool:
     """Whether, of two failures on one source, nvcc's is the one that the user has to mend."""
     if unknown := _UNKNOWN_OPTION.search(nvcc_log):
         return needs_nvcc(nvrtc_log) and f"unrecognized option {unknown[1]}" not in nvrtc_log
-    if needs_nvcc(nvrtc_log):
+    if needs_nvcc(nvrtc_log) or NAME_MAP in nvcc_log:  # the latter: the source itself was taken
         return True
     # Otherwise only if it got past the place where NVRTC stopped.
     places = {(error.file, error.line) for error in errors_in(nvcc_log) if error.file}

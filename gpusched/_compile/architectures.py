@@ -10,6 +10,7 @@ from .records import Target
 
 _OPTION = re.compile(r"\s*(?:-arch|--gpu-architecture)(?:[=\s]+(.*))?")
 _SEVERAL = re.compile(r"\s*(?:-gencode|--generate-code|-code|--gpu-code)(?:[=\s].*)?")
+_OLDEST_IN_CUDA_12 = 50
 _LEAVE_OUT = "Leave it out, and the device's own architecture is used."
 
 
@@ -34,10 +35,12 @@ def choose_architecture(
     if asked is None:
         earlier = [number for number in supported if number <= target.architecture]
         if not earlier:
+            way_out = "Use a later GPU."
+            if target.architecture >= _OLDEST_IN_CUDA_12:
+                way_out = 'Use CUDA 12: `pip install ".[cu12]"`, and for nvcc a CUDA 12 toolkit.'
             raise UnsupportedFeature(
                 f"The device is sm_{target.architecture}, and {compiler} compiles only for "
-                f"sm_{min(supported)} and later. CUDA 12 goes back to sm_50: in a gpusched "
-                'checkout, run `pip install ".[cu12]"`.'
+                f"sm_{min(supported)} and later. {way_out}"
             )
         return f"sm_{max(list(filter(target.runs, earlier)) or earlier)}"
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Sequence
 
-from .._describe.errors import BackendUnavailable, CompileError, GpuSchedError, UnsupportedFeature
+from .._describe.errors import BackendUnavailable, CompileError, UnsupportedFeature
 from .._describe.kernel import Module
 from .._describe.sources import Compiler
 from . import c_library, cache, names, nvcc, reflection, toolkit
@@ -18,6 +19,7 @@ from .nvrtc import NvrtcJob
 from .records import Target
 
 _NO_MACHINE_CODE = ("dlto", "dlink-time-opt", "optix-ir")
+_TELLS_COMPILERS_APART = re.compile(rb"__NVCC__|__CUDACC_RTC__")
 
 
 def compile_kernels(
@@ -83,33 +85,40 @@ class _Request:
     def _compile(self, compile_with: Callable[[Job], Output]) -> Output:
         module, target, nvrtc = self._module, self._target, self._nvrtc
         if nvrtc is None:
-            found = find_nvcc(target)
-            try:
-                return compile_with(nvcc.NvccJob(found, module, target))
-            except Rejected as rejected:
-                raise bad_source(module, target, found.version[0], rejected.log) from None
-        try:
-            return compile_with(NvrtcJob(nvrtc, module, target, self._headers))
-        except Rejected as rejected:
-            log = rejected.log
-
-        def nvrtcs_error(way_to_nvcc: str = "") -> CompileError:
-            note = f"NVRTC cannot take it, but nvcc may. {way_to_nvcc}"
-            note = note if way_to_nvcc and needs_nvcc(log) else ""
-            return bad_source(module, target, nvrtc.version[0], log, note)
-
-        if self._compiler == "nvrtc":
-            raise nvrtcs_error('Use compiler="auto".')
-        try:
-            found = find_nvcc(target)
-            job = nvcc.NvccJob(found, module, target)
-        except GpuSchedError as obstacle:
-            if isinstance(obstacle, BackendUnavailable) or not needs_nvcc(log):
-                raise nvrtcs_error(str(obstacle)) from None
-            raise
+            return self._by_nvcc(compile_with)
+        job = NvrtcJob(nvrtc, module, target, self._headers)
         try:
             return compile_with(job)
         except Rejected as rejected:
-            if tells_more(rejected.log, log):
-                raise bad_source(module, target, found.version[0], rejected.log) from None
-        raise nvrtcs_error()
+            log = rejected.log
+        except CompileError:  # no such kernel
+            if self._nvcc_may_see_more():
+                return self._by_nvcc(compile_with)
+            raise
+
+        way_to_nvcc = 'Use compiler="auto".'
+        if self._compiler == "auto":
+            try:
+                return self._by_nvcc(compile_with)
+            except BackendUnavailable as missing:
+                way_to_nvcc = str(missing)
+            except CompileError as error:
+                if tells_more(error.log, log):
+                    raise
+                way_to_nvcc = ""
+        note = f"NVRTC cannot take it, but nvcc may. {way_to_nvcc}"
+        raise bad_source(
+            module, target, nvrtc.version[0], log, note if way_to_nvcc and needs_nvcc(log) else ""
+        )
+
+    def _by_nvcc(self, compile_with: Callable[[Job], Output]) -> Output:
+        found = find_nvcc(self._target)
+        try:
+            return compile_with(nvcc.NvccJob(found, self._module, self._target))
+        except Rejected as rejected:
+            raise bad_source(self._module, self._target, found.version[0], rejected.log) from None
+
+    def _nvcc_may_see_more(self) -> bool:
+        if self._compiler != "auto" or not nvcc_candidates():
+            return False
+        return any(map(_TELLS_COMPILERS_APART.search, self._module._texts()))

@@ -30,16 +30,10 @@ class Job(Protocol):
 
 
 def without_our_code(log: str) -> str:
-    """Warnings are set apart by blank lines, and ptxas's figures follow their function's name."""
-    kept, is_ours = [], False
-    for paragraph in log.split("\n\n"):
-        if "ptxas info" not in paragraph:
-            kept += [] if OUR_PREFIX in paragraph or NAME_MAP in paragraph else [paragraph]
-            continue
-        lines = []
-        for line in paragraph.split("\n"):
-            if "Compiling entry function" in line or "Function properties for" in line:
-                is_ours = OUR_PREFIX in line
-            lines += [] if is_ours else [line]
-        kept.append("\n".join(lines))
-    return "\n\n".join(kept)
+    """Warnings are set apart by blank lines."""
+    paragraphs = log.split("\n\n")
+    return "\n\n".join(
+        text
+        for text in paragraphs
+        if text.startswith("ptxas") or (OUR_PREFIX not in text and NAME_MAP not in text)
+    )

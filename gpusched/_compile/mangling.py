@@ -92,7 +92,7 @@ def kernel_expression(symbol: str) -> str | None:
     symbol = _without_prefix(symbol)
     if not symbol.startswith("_Z"):
         return f"::{symbol}"
-    reader = _Reader(symbol)
+    reader = _Reader(symbol, casts=True)
     try:
         name = reader.name()
         if name.text.endswith(">"):  # its parameters are written in terms of its arguments
@@ -100,6 +100,8 @@ def kernel_expression(symbol: str) -> str | None:
         parameters = ", ".join(parameter.text for parameter in reader.parameters())
     except (ValueError, IndexError, RecursionError):
         return None
+    if "function" in parameters:  # which stands for any function's type
+        return f"::{name.text}"
     return f"static_cast<void (*)({parameters})>(::{name.text})"
 
 
@@ -109,8 +111,9 @@ def _without_prefix(symbol: str) -> str:
 
 
 class _Reader:
-    def __init__(self, symbol: str) -> None:
+    def __init__(self, symbol: str, *, casts: bool = False) -> None:
         self._symbol = symbol
+        self._casts = casts  # an enumerator is written as C++ needs it, and not as a bare number
         self._at = len("_Z")
         self._seen: list[Name] = []  # what S_, S0_ and so on refer back to
 
@@ -181,6 +184,8 @@ class _Reader:
     def _literal(self) -> Name:
         of = self._type()
         value = int(self._take("n?[0-9]{1,40}E").replace("n", "-")[:-1])
+        if self._casts and of.text not in _BUILTINS.values():
+            return Name(f"({of.text}){value}")
         return Name(str(bool(value)).lower() if of.text == "bool" else str(value))
 
     def _type(self) -> Name:

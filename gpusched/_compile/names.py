@@ -27,7 +27,7 @@ def templates_in(code: bytes) -> list[str]:
 
 
 def kernels_in(output: Output) -> list[str]:
-    return [symbol for symbol in parse_ptx(output.text).kernels if OUR_PREFIX not in symbol]
+    return list(parse_ptx(output.text).kernels)
 
 
 def variable_probe(name: str) -> str:

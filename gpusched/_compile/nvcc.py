@@ -1,7 +1,7 @@
 """Compiling a source with nvcc, which takes host code and the host's headers.
 
 nvcc has no name expressions. Each becomes the initial value of a variable that is added to the
-source, and the PTX then shows its symbol.
+source, and the PTX then shows its symbol. Those are taken out again before ptxas sees the PTX.
 """
 
 from __future__ import annotations
@@ -34,7 +34,18 @@ ENVIRONMENT = (
 )
 """The variables that change what nvcc makes."""
 
-_DEFINE_PROBE = b"template <class> __global__ void __gpusched_probe() {}\n"
+# nvcc keeps private and unnamed types from a kernel's template arguments, but not a function's.
+_REFLECTION = (
+    reflection.HEADER.replace(
+        b"__global__ void __gpusched_probe", b"__device__ void __gpusched_probe"
+    )
+    + b"template <class> __device__ void __gpusched_probe() {}\n"
+)
+_OUR_PTX = re.compile(
+    rb"^(?:\.\w+ )?(?:\.global \.align 8 \.u64 __gpusched_[^;]*;"
+    rb"|\.func \w*?__gpusched_probe\w*\s*\(\s*\)\s*(?:;|\{[^{}]*\}))",
+    re.MULTILINE,
+)
 _ENTERED_FILE = re.compile(rb'^# 1 "(/(?:[^"\\\n]|\\.)++)" 1', re.MULTILINE)
 
 
@@ -44,7 +55,7 @@ class NvccJob:
         title = "nvcc {}.{}".format(*nvcc.version)
         architecture = choose_architecture(title, nvcc.architectures, target, asked)
         direct, preprocessor = split_options(options)
-        self._command = [str(nvcc.path), "-cubin", f"-arch={architecture}", "-Xptxas=-v", *direct]
+        self._command = [str(nvcc.path), f"-arch={architecture}", *direct]
         self._folder = Path(module._file).absolute().parent
         self._preprocessor = [
             *("-iquote", str(self._folder)),
@@ -77,26 +88,35 @@ class NvccJob:
         (folder / source.parent).mkdir(parents=True)
         (folder / source).write_bytes(self._code(expressions, reflecting))
         (folder / "arguments").write_bytes(as_argument_file(self._preprocessor))
-        command = [*self._command, "-Xcompiler=@arguments", "--keep", str(source)]
-        environment = {**self._environment, "TMPDIR": str(folder)}
-
         started = (folder / "arguments").stat().st_mtime_ns
-        status, log = run_limited(command, folder, environment)
-        made = [folder / f"kernel.{suffix}" for suffix in ("ptx", "cubin", "cpp1.ii")]
-        if status or not all(path.exists() for path in made):
-            lines = {error.line for error in errors_in(log) if error.file == NAME_MAP}
-            blamed = [text for line, text in enumerate(expressions, 1) if line in lines]
-            raise Rejected(log or f"nvcc error: it ended with status {status} and no cubin", blamed)
-
-        ptx, cubin, preprocessed = (path.read_bytes() for path in made)
+        try:
+            log, ptx = self._run(folder, "ptx", "-Xcompiler=@arguments", "--keep", str(source))
+        except Rejected as rejected:
+            lines = {error.line for error in errors_in(rejected.log) if error.file == NAME_MAP}
+            rejected.blamed = [text for line, text in enumerate(expressions, 1) if line in lines]
+            raise
         values = dict(re.findall(rf"{self._variable}(\d+) = ([^;]*);", ptx.decode("latin-1")))
         lowered = {text: values.get(str(line), "") for line, text in enumerate(expressions, 1)}
-        return Output(log, lowered, ptx, cubin, "nvcc", self._stamps(preprocessed, started))
+        stamps = self._stamps((folder / "kernel.cpp1.ii").read_bytes(), started)
+
+        if b".debug_info" not in ptx:  # which refers to them
+            ptx = _OUR_PTX.sub(b"", ptx)
+            (folder / "kernel.ptx").write_bytes(ptx)
+        ptxas_log, cubin = self._run(folder, "cubin", "-Xptxas=-v", "kernel.ptx")
+        return Output(f"{log}\n\n{ptxas_log}".strip(), lowered, ptx, cubin, "nvcc", stamps)
+
+    def _run(self, folder: Path, kind: str, *arguments: str) -> tuple[str, bytes]:
+        """Return the log, and the file of that kind that was made."""
+        environment = {**self._environment, "TMPDIR": str(folder)}
+        status, log = run_limited([*self._command, f"-{kind}", *arguments], folder, environment)
+        if status or not (folder / f"kernel.{kind}").exists():
+            raise Rejected(log or f"nvcc error: it ended with status {status} and no {kind}")
+        return log, (folder / f"kernel.{kind}").read_bytes()
 
     def _code(self, expressions: Sequence[str], reflecting: bool) -> bytes:
         parts = []
         if reflecting:
-            parts += [_from(reflection.HEADER_NAME), reflection.HEADER, _DEFINE_PROBE]
+            parts += [_from(reflection.HEADER_NAME), _REFLECTION]
         parts += [_from(self._module._file), self._module._code, b"\n", _from(NAME_MAP)]
         parts += (
             f"__device__ void (*{self._variable}{line})() = (void (*)())({text});\n".encode()

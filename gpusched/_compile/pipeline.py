@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,17 +11,17 @@ from .._describe.errors import CompileError
 from .._describe.image import Image, ResourceUsage
 from .._describe.kernel import Module
 from .._describe.needs import PRINTF, CodeNeeds, needs_in
-from .._describe.parameters import Parameter
+from .._describe.parameters import CType, Parameter
 from .._describe.ptx import cuda_version_for, parse_ptx
 from . import reflection
 from .cache import Output
-from .jobs import OUR_PREFIX
 from .linking import ambiguous_symbols, assemble, link
 from .logs import parse_log, parse_usage
-from .mangling import source_name
+from .mangling import portable, source_name
 from .records import Build, Entry, Target, in_several_files, not_found, symbols_named
 from .resources import resources_in
 from .units import needs_linking, units_of
+from .variables import starting_values
 
 
 def build(module: Module, target: Target, kernels: Sequence[str]) -> Build:
@@ -48,7 +49,7 @@ def build(module: Module, target: Target, kernels: Sequence[str]) -> Build:
 
     # Linking adds the device runtime's own kernels and variables.
     own = [parse_cubin(u.cubin) if u.cubin else parse_ptx(u.text) for u in units.values()]
-    own_kernels = {symbol for found in own for symbol in found.kernels if OUR_PREFIX not in symbol}
+    own_kernels = {symbol for found in own for symbol in found.kernels}
     declared = {symbol: kernel for symbol, kernel in declared.items() if symbol in own_kernels}
     variables = tuple(dict.fromkeys(symbol for found in own for symbol in found.variables))
 
@@ -66,6 +67,7 @@ def build(module: Module, target: Target, kernels: Sequence[str]) -> Build:
         code.log,
         parse_log(code.log),
         ambiguous,
+        starting_values(module, code, variables),
     )
 
 
@@ -122,12 +124,12 @@ def _entries(
     usage: Mapping[str, ResourceUsage],
 ) -> dict[str, Entry]:
     symbols = {name: _symbol(name, declared, code) for name in names}
-    in_ptx = parse_ptx(code.text).kernels if code.ptx else {}
-    needs = needs_in(code.text, in_ptx.keys() & symbols.values())
+    needs = needs_in(code.text, symbols.values()) if code.ptx else {}
+    in_ptx = functools.cache(lambda: parse_ptx(code.text).kernels if code.ptx else {})
     return {
         name: Entry(
             symbol,
-            _parameters(name, declared[symbol], in_ptx.get(symbol), code),
+            _parameters(declared[symbol], _reflected(name, code) or _types(in_ptx().get(symbol))),
             declared[symbol].required_block,
             declared[symbol].max_cluster_rank,
             usage.get(symbol),
@@ -139,6 +141,8 @@ def _entries(
 
 def _symbol(name: str, declared: Mapping[str, Declaration], code: Output) -> str:
     symbols = symbols_named(code.lowered.get(name, name), declared)
+    if len(symbols) > len(set(map(portable, symbols))):
+        raise in_several_files("kernel", name)
     if len(symbols) > 1:
         raise CompileError(f"{name} is overloaded. Name one of {', '.join(sorted(symbols))}.")
     if not symbols:
@@ -149,16 +153,18 @@ def _symbol(name: str, declared: Mapping[str, Declaration], code: Output) -> str
     return symbols[0]
 
 
-def _parameters(
-    name: str, declared: Declaration, in_ptx: Declaration | None, code: Output
-) -> tuple[Parameter, ...]:
-    """The best known types at the image's offsets, which can depend on the architecture."""
-    types = reflection.parameter_types(name, code.lowered.get(reflection.probe(name), ""))
-    if types is None or len(types) != len(declared.parameters):
-        agrees = in_ptx is not None and len(in_ptx.parameters) == len(declared.parameters)
-        types = [
-            parameter.type for parameter in (in_ptx if in_ptx and agrees else declared).parameters
-        ]
+def _reflected(name: str, code: Output) -> list[CType] | None:
+    return reflection.parameter_types(name, code.lowered.get(reflection.probe(name), ""))
+
+
+def _types(kernel: Declaration | None) -> list[CType]:
+    return [parameter.type for parameter in kernel.parameters] if kernel else []
+
+
+def _parameters(declared: Declaration, types: Sequence[CType]) -> tuple[Parameter, ...]:
+    """Better known types at the image's offsets, which can depend on the architecture."""
+    if len(types) != len(declared.parameters):
+        return declared.parameters
     return tuple(
         replace(parameter, type=ctype)
         for parameter, ctype in zip(declared.parameters, types, strict=True)

@@ -75,6 +75,7 @@ class Build:
     log: str = field(default="", repr=False)
     diagnostics: tuple[Diagnostic, ...] = field(default=(), repr=False)
     ambiguous: frozenset[str] = frozenset()  # symbols that stand for something in several files
+    starting_values: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # by symbol
 
     @property
     def kernel_names(self) -> tuple[str, ...]:

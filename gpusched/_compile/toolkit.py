@@ -129,8 +129,7 @@ def nvrtc_for(target: Target) -> Nvrtc:
     if not target.loads(major):
         raise BackendUnavailable(
             f"NVRTC is from CUDA {major}.{minor}, and a CUDA 12 driver cannot load its code. "
-            "Update the driver or, in a gpusched checkout, run `pip uninstall nvidia-cuda-nvrtc "
-            'nvidia-nvjitlink` and then `pip install ".[cu12]"`.'
+            'Update the driver or, in a gpusched checkout, run `pip install ".[cu12]"`.'
         )
     return nvrtc
 

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from .errors import Diagnostic, ValidationError, require_instance
+from .needs import CodeNeeds
 from .parameters import Parameter
 
 Dim3 = tuple[int, int, int]
@@ -123,6 +124,7 @@ class KernelInfo:
     required_cluster: Dim3 | None
     cluster_required: bool
     max_cluster_rank: int | None = None  # `.maxclusterrank`
+    needs: CodeNeeds = field(default_factory=CodeNeeds, repr=False)  # as its instructions tell
     log: str = field(default="", repr=False)
     diagnostics: tuple[Diagnostic, ...] = field(default=(), repr=False)
     attributes: Mapping[str, int] = field(repr=False, hash=False)

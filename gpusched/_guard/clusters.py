@@ -27,10 +27,12 @@ def check_clusters(
     preferred = attrs._preferred_cluster if attrs else None
     if cluster is None:
         _check_none_is_needed(preferred, kernel)
+        _check_has_the_blocks_used((1, 1, 1), kernel)
         return
 
     _check_matches_compiled(cluster, kernel)
     _check_size(cluster, "cluster", kernel)
+    _check_has_the_blocks_used(preferred or cluster, kernel)
     if not (attrs and attrs._non_portable):
         _check_portable(cluster, kernel)
     _check_divides(grid, cluster, "cluster", kernel)
@@ -63,6 +65,22 @@ def _check_none_is_needed(preferred: Dim3 | None, kernel: KernelInfo) -> None:
         code=ValidationCode.CLUSTER_DIMENSIONS,
         requested=preferred,
     )
+
+
+def _check_has_the_blocks_used(cluster: Dim3, kernel: KernelInfo) -> None:
+    least = kernel.needs.least_cluster
+    if prod(cluster) < least:
+        way_out = f"Add LaunchAttributes().cluster({least}), or a larger one, to attrs"
+        if kernel.required_cluster:
+            way_out = "Enlarge its __cluster_dims__"
+        raise ValidationError(
+            f"{kernel.name}: this kernel uses the shared memory of other blocks, and needs a "
+            f"cluster of at least {least}, but the launch has one of {prod(cluster)}. {way_out}. "
+            "Code that asks for cluster.num_blocks() is trusted at any size.",
+            code=ValidationCode.CLUSTER_DIMENSIONS,
+            requested=prod(cluster),
+            limit=least,
+        )
 
 
 def _check_matches_compiled(cluster: Dim3, kernel: KernelInfo) -> None:

@@ -19,7 +19,7 @@ from .._describe.errors import ValidationCode, ValidationError
 from .._describe.info import DeviceInfo, Dim3, KernelInfo
 from .clusters import cluster_of
 from .occupancy import largest_block, suggested_block_size
-from .validation import LaunchConfig, as_attributes
+from .validation import LaunchConfig, as_attributes, with_needed_attributes
 
 
 def resolve_geometry(
@@ -43,7 +43,7 @@ def resolve_geometry(
 
     shape = kernel_info.required_block if block is None else as_dim3(block, f"{name}: block")
     shared_bytes = as_integer(shared_bytes, f"{name}: shared_bytes")
-    attrs = as_attributes(attrs)
+    attrs = with_needed_attributes(as_attributes(attrs), kernel_info)
 
     if grid is not None:
         if shape is None:

@@ -58,6 +58,15 @@ def as_attributes(attrs: object) -> LaunchAttributes | None:
     )
 
 
+def with_needed_attributes(
+    attrs: LaunchAttributes | None, kernel: KernelInfo
+) -> LaunchAttributes | None:
+    """Outside a cooperative launch, a grid barrier traps, and that ends CUDA for the process."""
+    if kernel.needs.grid_barrier:
+        return (attrs or LaunchAttributes()).cooperative()
+    return attrs
+
+
 def validate_launch(
     config: LaunchConfig,
     kernel_info: KernelInfo,
@@ -74,14 +83,16 @@ def validate_launch(
     require_instance(config, LaunchConfig, "config", "Write LaunchConfig(grid, block).")
     require_instance(kernel_info, KernelInfo, "kernel_info", "`await sched.load(kernel)` gives it.")
     require_instance(device_info, DeviceInfo, "device_info", "Pass sched.device_info.")
-    if config.attrs:
-        check_support(config.attrs, device_info, kernel_info.name)
+    attrs = with_needed_attributes(config.attrs, kernel_info)
+    if attrs:
+        check_support(attrs, device_info, kernel_info.name)
     _check_grid(config.grid, kernel_info, device_info)
     _check_block(config.block, kernel_info, device_info)
     check_shared_memory(config.shared_bytes, kernel_info, device_info)
+    _check_has_dynamic_shared(config.shared_bytes, kernel_info)
     _check_occupancy(config, kernel_info, device_info)
-    check_clusters(config.grid, config.attrs, kernel_info, active_clusters)
-    if config.attrs and config.attrs._cooperative:
+    check_clusters(config.grid, attrs, kernel_info, active_clusters)
+    if attrs and attrs._cooperative:
         _check_residency(config, kernel_info, device_info, active_clusters)
 
 
@@ -174,6 +185,17 @@ def _too_many_threads(threads: int, kernel: KernelInfo, device: DeviceInfo) -> V
     )
 
 
+def _check_has_dynamic_shared(shared_bytes: int, kernel: KernelInfo) -> None:
+    if kernel.needs.dynamic_shared and not shared_bytes:
+        raise ValidationError(
+            f"{kernel.name}: this kernel uses an `extern __shared__` array, and the launch gives "
+            "it no memory. Give the array's size as shared_bytes.",
+            code=ValidationCode.SHARED_MEMORY,
+            requested=0,
+            limit=1,
+        )
+
+
 def _check_occupancy(config: LaunchConfig, kernel: KernelInfo, device: DeviceInfo) -> None:
     threads = prod(config.block)
     room = blocks_per_sm_by_resource(kernel, device, threads, config.shared_bytes)
@@ -211,10 +233,14 @@ def _check_residency(
         room = blocks_per_sm_by_resource(kernel, device, prod(config.block), config.shared_bytes)
         scarcest = min(room, key=room.__getitem__)
         cause = f"{room[scarcest]} on each of {device.sm_count} SMs, limited by {scarcest}"
+    barrier = (
+        " The kernel has a grid barrier, so its launches are cooperative. If this one never "
+        "reaches the barrier, put that under `if (grid.is_valid())`."
+    )
     raise ValidationError(
         f"{kernel.name}: a cooperative grid of {blocks} blocks exceeds the {limit} that the device "
         f"can hold at once ({cause}). Use grid={limit} or less, and have each block loop over "
-        "its share of the work.",
+        f"its share of the work.{barrier if kernel.needs.grid_barrier else ''}",
         code=ValidationCode.COOPERATIVE_GRID,
         requested=blocks,
         limit=limit,

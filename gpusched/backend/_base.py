@@ -25,7 +25,8 @@ class LaunchSpec:
     """A launch that has passed the validator, less its arguments.
 
     `layout` is each parameter's offset and size in the packed arguments. `attributes` is an array
-    of 72-byte `CUlaunchAttribute`, and holds only what the backend's capabilities cover.
+    of 72-byte `CUlaunchAttribute`, and holds only what the backend's capabilities cover. If the
+    kernel `prints`, its text should be out by the time that its work is reported finished.
     """
 
     grid: Dim3
@@ -33,6 +34,7 @@ class LaunchSpec:
     shared_bytes: int = 0
     layout: tuple[tuple[int, int], ...] = ()
     attributes: bytes = b""
+    prints: bool = False
 
 
 class Backend(ABC):

@@ -6,6 +6,7 @@ handles whenever they are collected, and `Event.done` hides a fault: it stays Fa
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ def _primary_context(device: int) -> Any:
 
 class CupyBackend(Backend):
     name = "cupy"
+    _may_print = False
     capabilities = _CAPABILITIES
     runs_in_real_time = True
 
@@ -92,6 +94,7 @@ class CupyBackend(Backend):
         return int(address), nbytes
 
     def prepare(self, function: LoadedKernel, spec: LaunchSpec) -> Plan:
+        self._may_print |= spec.prints
         return _kernels.plan(function, spec)
 
     def active_clusters(self, function: LoadedKernel, spec: LaunchSpec) -> int | None:
@@ -204,6 +207,9 @@ class CupyBackend(Backend):
         if code and code != NOT_READY:
             cause = runtime.CUDARuntimeError(code)
             raise translate(cause, fatal=True) from cause
+        if self._may_print and not code:
+            driver.cuEventSynchronize(event)  # only a wait has the driver write out printf's text
+            ctypes.CDLL(None).fflush(None)
         return not code
 
     @translating()

@@ -48,6 +48,7 @@ class DriverBackend(Backend):
             )
         self._is_native = is_built and pump != "threaded"
         self._folding = folding
+        self._may_print = False
         self._current_context: Callable[[], int] | None = None
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -97,13 +98,20 @@ class DriverBackend(Backend):
         return int(address), nbytes
 
     def prepare(self, function: Any, spec: LaunchSpec) -> Plan:
+        self._may_print |= spec.prints
         if not self._is_native:
             return Plan(None, function, spec)
         from ._native import make_plan
 
         offsets = [offset for offset, _ in spec.layout]
         native = make_plan(
-            int(function), spec.grid, spec.block, spec.shared_bytes, offsets, spec.attributes
+            int(function),
+            spec.grid,
+            spec.block,
+            spec.shared_bytes,
+            offsets,
+            spec.attributes,
+            spec.prints,
         )
         return Plan(native, function, spec)
 
@@ -199,6 +207,9 @@ class DriverBackend(Backend):
         (code,) = driver.cuEventQuery(event)
         if code and code != NOT_READY:
             raise translate(int(code), fatal=True)
+        if self._may_print and not code:
+            driver.cuEventSynchronize(event)  # only a wait has the driver write out printf's text
+            ctypes.CDLL(None).fflush(None)
         return not code
 
     def elapsed(self, start: int, end: int) -> float:

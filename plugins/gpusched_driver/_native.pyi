@@ -9,6 +9,7 @@ def make_plan(
     shared_bytes: int,
     offsets: Sequence[int],
     attributes: bytes,
+    prints: bool = False,
     /,
 ) -> object: ...
 def current_context(entry_point: int, /) -> int: ...

@@ -39,7 +39,7 @@ def no_nvcc(monkeypatch):
 
 @pytest.fixture
 def nvcc_runs(nvcc, monkeypatch):
-    """A list that grows by one with each compile by nvcc."""
+    """A list that grows by one with each run of nvcc."""
     runs, real = [], nvcc_job.run_limited
 
     def counted(*arguments):

@@ -1,10 +1,12 @@
 """Projects as people have them, run to their results. The cpu backend and the GPU share these."""
 
+import re
+
 import numpy as np
 import pytest
 
 from compile.samples import made_by_nvcc, require_nvcc, write
-from gpusched import ArgumentError, CompileError, Kernel, Module
+from gpusched import ArgumentError, CompileError, Kernel, Module, ptx_header
 
 ONE = {"grid": 1, "block": 1}
 
@@ -54,6 +56,25 @@ __global__ void __launch_bounds__(64) apply(int* x) { *x = transform(same(helper
 template <class T> __global__ void twice(T* x) { *x = transform(transform(*x)); }
 """
 
+VARIABLES = """
+#include <cuda_fp16.h>
+struct Particle { float mass; int id; };
+__constant__ float weights[2][3];
+__device__ Particle particles[4];
+__device__ float4 corner;
+__device__ __half level;
+__device__ int* cursor;
+namespace ns { __device__ unsigned long long total; }
+"""
+VIEWS = {  # a dtype that suits each, and one that only its size would let pass
+    "weights": ("float32", "float64"),
+    "particles": (np.dtype([("mass", "f4"), ("id", "i4")]), np.dtype([("a", "i4"), ("b", "f4")])),
+    "corner": ("float32", "int32"),
+    "level": ("float16", "int16"),
+    "cursor": ("uint64", "float64"),
+    "ns::total": ("uint64", "uint32"),
+}
+
 
 async def result(sched, kernel, start, dtype="int32"):
     out = np.array([start], dtype)
@@ -83,6 +104,8 @@ class Projects:
         assert [await result(sched, count, 0) for _ in range(2)] == [1, 2]
         with pytest.raises(ArgumentError, match="float32"):
             await result(sched, count, 0, "float32")
+        # Named after the module was loaded, it still has the same variables.
+        assert await result(sched, module.kernel("count_down"), 0) == 1
 
     @pytest.mark.parametrize("library", ["cu", "host code", "ptx"])
     async def test_files_are_linked(self, sched, tmp_path, library):
@@ -145,3 +168,27 @@ class Projects:
             assert await result(sched, Kernel.from_file(file, "k"), 0) == value
             assert await result(sched, Kernel(source, "k", options=[f"-I{tmp_path}"]), 0) == value
         assert Kernel.from_file(file, "k") == Kernel.from_file(file, "k")
+
+    @pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
+    async def test_a_variable_is_viewed_as_its_own_type_or_as_bytes(self, sched, compiler):
+        if compiler == "nvcc":
+            require_nvcc()
+        module = Module(VARIABLES, compiler=compiler)
+        for name, (right, wrong) in VIEWS.items():
+            with pytest.raises(ArgumentError, match=f"{name} is `.*misread") as caught:
+                await sched.symbol(module, name, wrong)
+            advised = re.findall(r'"(\w+)"', str(caught.value))
+            views = [await sched.symbol(module, name, dtype) for dtype in [right, *advised]]
+            assert len({view.nbytes for view in views}) == 1
+
+    async def test_a_variable_of_ptx_has_its_type_where_that_is_a_float(self, sched):
+        declared = ".global .f32 level;\n.global .align 8 .b8 anything[8];\n"
+        module = Module.from_ptx(ptx_header(sched.device_info) + declared)
+        with pytest.raises(ArgumentError, match="float32"):
+            await sched.symbol(module, "level", "int32")
+        assert (await sched.symbol(module, "anything", "float64")).shape == (1,)
+
+    async def test_modules_of_one_source_share_variables_unless_their_options_differ(self, sched):
+        source = "__device__ int calls;\n__global__ void k(int* x) { *x = ++calls; }"
+        kernels = [Kernel(source, "k", options=options) for options in ([], [], ["-DCOPY=2"])]
+        assert [await result(sched, kernel, 0) for kernel in kernels] == [1, 2, 1]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from compile.samples import CPU, H100, SAXPY, entry_of, write
+from compile.samples import CPU, H100, SAXPY, entry_of, made_by_nvcc, write
 from gpusched import BackendUnavailable, CompileError, Module, ValidationError
 from gpusched._compile import Target, build, nvcc_search, subprocesses
 
@@ -146,7 +146,7 @@ def test_paths_and_macros_stay_text(tmp_path, nvcc_runs):
     for _ in range(2):
         parameters = build(module, H100, ["k"]).entries["k"].parameters
         assert [parameter.type.size for parameter in parameters] == [1, 2, 8]
-    assert len(nvcc_runs) == 1
+    assert len(nvcc_runs) == 2  # to PTX and then to a cubin, once
 
 
 @pytest.mark.parametrize("option", ["-Xptxas=-v;ls", "-Xcompiler=$(ls)", "-ccbin=`ls`", "-D@file"])
@@ -186,3 +186,33 @@ def test_a_compile_that_never_ends_is_stopped_with_all_that_it_started(tmp_path,
 def test_a_compile_that_eats_memory_is_stopped(monkeypatch):
     monkeypatch.setattr(subprocesses, "MEMORY_BYTES", 256 << 20)
     assert "memory" in str(refusal(Module('#include "/dev/zero"', compiler="nvcc")))
+
+
+def test_a_kernel_that_only_nvcc_is_shown_loads():
+    assert entry_of("#ifdef __NVCC__\n__global__ void k(int) {}\n#endif").symbol == "_Z1ki"
+
+
+def test_a_kernel_that_is_named_by_its_symbol_has_its_types():
+    source = """
+    enum class Mode { A, B };
+    class Owner { struct Hidden { int a; }; public: using Shown = Hidden; };
+    template <Mode M> __global__ void by_mode(float*) {}
+    __global__ void by_pointer(float (*)(float), float*) {}
+    __global__ void by_value(Owner::Shown, float*) {}
+    int main() { by_mode<Mode::B><<<1, 1>>>(0); }"""
+    symbols = [s for s in build(Module(source), H100, []).symbols if "by_value" not in s]
+    entries = build(Module(source), H100, symbols).entries | {"": entry_of(source, "by_value")}
+    assert [entry.parameters[-1].type.name for entry in entries.values()] == ["float*"] * 3
+
+
+@pytest.mark.parametrize("options", [[], ["--use_fast_math", "-maxrregcount=24", "-fmad=false"]])
+def test_the_machine_code_is_what_nvcc_alone_makes(tmp_path, options):
+    (file,) = write(tmp_path, {"k.cu": SAXPY + HOST})
+    theirs = made_by_nvcc(file, "cubin", "-arch=sm_90", "-Xptxas=-v", *options).read_bytes()
+    assert build(Module.from_file(file, options=options), H100, ["saxpy"]).image.code == theirs
+
+
+@pytest.mark.parametrize("option", ["-G", "-arch=sm_90a", "-lineinfo", "-rdc=true", "-std=c++11"])
+def test_other_kinds_of_build_keep_their_types(option):
+    entry = entry_of(SAXPY + HOST, "saxpy", options=[option])
+    assert entry.parameters[1].type.name == "const float*"

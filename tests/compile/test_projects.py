@@ -1,7 +1,7 @@
 import pytest
 
 import gpusched
-from compile.projects import Projects
+from compile.projects import Projects, result
 from compile.samples import write
 
 pytest.importorskip("llvmlite")
@@ -41,3 +41,12 @@ async def test_a_fault_names_the_kernel_and_the_variable_as_the_source_does(tmp_
     async with gpusched.Scheduler("cpu") as sched:
         with pytest.raises(gpusched.DeviceFault, match=r"poke<int>: block.*variable ns::table,"):
             await sched.launch(module.kernel("poke<int>"), 4, grid=1, block=1)
+
+
+async def test_values_from_cupy_are_there_before_the_first_launch_but_for_addresses(sched):
+    module = gpusched.Module("""
+        __constant__ int step = 1;
+        __device__ int base, *chosen = &base;
+        __global__ void k(int* x) { *x = *chosen + step; }""")
+    module._values = {"step": b"\5\0\0\0", "base": b"\2\0\0\0", "chosen": b"\1" * 8, "gone": b"1"}
+    assert await result(sched, module.kernel("k"), 0) == 7

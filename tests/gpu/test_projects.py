@@ -1,10 +1,13 @@
 """Files as people have them, and code that comes from CuPy with its state."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 from compile.projects import LIBRARY, ONE, Projects, arch_option, result
 from compile.samples import made_by_nvcc, require_nvcc, write
+from gpu.support import run_program
 from gpusched import CompileError, Kernel, Module
 
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
@@ -77,3 +80,51 @@ async def test_a_kernel_for_cupys_nvcc_backend_is_taken_over(sched):
     require_nvcc()
     code = '#include <vector>\nextern "C" __global__ void k(int* x) { *x = 3; }'
     assert await result(sched, Kernel.from_cupy(cupy.RawKernel(code, "k", backend="nvcc")), 0) == 3
+
+
+async def test_variables_come_from_cupy_as_they_are_then(sched):
+    cupy = pytest.importorskip("cupy")
+    raw = cupy.RawModule(
+        code="""
+        __constant__ int step = 1;
+        __device__ int table[2];
+        __device__ int twice(int x) { return 2 * x; }
+        __device__ int (*apply)(int) = twice;
+        extern "C" __global__ void k(int* x) { *x = apply(step + table[1]); }"""
+    )
+    for step in 5, 6:
+        cupy.ndarray(1, "int32", raw.get_global("step"))[...] = step
+        cupy.ndarray(2, "int32", raw.get_global("table"))[...] = 10
+        kernel = pickle.loads(pickle.dumps(Kernel.from_cupy(raw.get_function("k"))))
+        assert await result(sched, kernel, 0) == 2 * (step + 10)
+
+
+def test_printf_has_appeared_once_its_launch_is_awaited():
+    done = run_program(r"""
+        async def main():
+            kernel = gpusched.Kernel('__global__ void k(int n) { printf("<%d>", n); }', "k")
+            async with gpusched.Scheduler(make_backend()) as sched:
+                for n in range(20):
+                    await sched.launch(kernel, n, grid=1, block=1)
+                    print(".", end="", flush=True)
+        anyio.run(main)
+    """)
+    assert done.stdout == "".join(f"<{n}>." for n in range(20)), done.stderr
+
+
+def test_a_grid_barrier_needs_no_attribute():
+    done = run_program("""
+        source = '''#include <cooperative_groups.h>
+        __global__ void k(int* x) {
+            atomicAdd(x, 1);
+            cooperative_groups::this_grid().sync();
+            atomicMin(x + 1, x[0]);
+        }'''
+        async def main():
+            x = np.array([0, 9999], "int32")
+            async with gpusched.Scheduler(make_backend()) as sched:
+                await sched.launch(gpusched.Kernel(source, "k"), x, grid=50, block=32)
+            print(x.tolist())
+        anyio.run(main)
+    """)
+    assert done.stdout.strip() == "[1600, 1600]", done.stderr

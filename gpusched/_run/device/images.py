@@ -6,18 +6,21 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from ..._compile import Build, Target, build, parse_log
+from ..._compile import Build, Target, build, element_type, parse_log
 from ..._describe.errors import CompileError
 from ..._describe.info import KernelInfo
 from ..._describe.kernel import Kernel, Module, TritonModule
+from ..._describe.parameters import CType
 from ..._describe.reconcile import reconcile
 from ..._guard.views import Place
 from ..._triton.compiling import build_specialization
 from ...backend import Capability
 from ..plugins.choice import Chosen
 from .kernels import LoadedKernel
+from .starting_values import fill_variables
 
 
 class LoadedImage:
@@ -28,6 +31,14 @@ class LoadedImage:
         self.handle = handle
         self.log = log
         self.is_exported = False  # a framework has been given one of its variables
+        self.element_types: dict[str, CType | None] = {}  # of the variables asked for, by symbol
+
+
+class Variable(NamedTuple):
+    address: int
+    nbytes: int
+    element: CType | None
+    image: LoadedImage  # which keeps it there
 
 
 class LoadedModule:
@@ -60,32 +71,39 @@ class Images:
                 self._backend.unload_module(handle)
         self._handles.clear()
 
-    def find_variable(
-        self, module: LoadedModule, description: Module, name: str
-    ) -> tuple[int, int, LoadedImage]:
-        """The address and size of a module's variable, and what keeps it there."""
+    def find_variable(self, module: LoadedModule, description: Module, name: str) -> Variable:
         with module.lock:
             if not module.images:
                 module.images.append(self._load_image(self._first_build(description, [])))
         image = module.images[0]
-        return *self._backend.find_variable(image.handle, image.build.variable(name)), image
+        symbol = image.build.variable(name)
+        if symbol not in image.element_types:
+            kernels = list(image.build.entries)
+            image.element_types[symbol] = element_type(description, self._target, kernels, symbol)
+        address, nbytes = self._backend.find_variable(image.handle, symbol)
+        return Variable(address, nbytes, image.element_types[symbol], image)
 
     def load_kernel(self, module: LoadedModule, kernel: Kernel) -> LoadedKernel:
         with module.lock:
             built, image = self._image_with(module, kernel)
         entry = built.entries[kernel.name]
         parameters, unchecked = reconcile(kernel.name, kernel._declared, entry.parameters)
-        function, attributes = self._backend.find_function(image.handle, entry.symbol)
+        symbol = image.build.own_symbol(entry.symbol) or entry.symbol
+        function, attributes = self._backend.find_function(image.handle, symbol)
+        needs = entry.needs
+        if self._backend.exact_allocations:  # it checks bounds, and will name the very access
+            needs = replace(needs, dynamic_shared=False)
         info = KernelInfo.from_attributes(
             attributes,
             name=kernel.name,
-            symbol=entry.symbol,
+            symbol=symbol,
             parameters=parameters,
             unchecked=unchecked,
             spill_store_bytes=entry.usage and entry.usage.spill_store_bytes,
             spill_load_bytes=entry.usage and entry.usage.spill_load_bytes,
             required_block=entry.required_block,
             max_cluster_rank=entry.max_cluster_rank,
+            needs=needs,
             log="\n".join(filter(None, [built.log, image.log])),
             diagnostics=built.diagnostics + parse_log(image.log),
         )
@@ -101,7 +119,7 @@ class Images:
 
         built = build(kernel.module, self._target, [kernel.name])
         for image in module.images:
-            if built.entries[kernel.name].symbol in image.build.symbols:
+            if image.build.own_symbol(built.entries[kernel.name].symbol):
                 return built, image
         if built.has_variables:
             raise CompileError(
@@ -139,6 +157,8 @@ class Images:
             error.diagnostics = error.diagnostics or parse_log(error.log)
             raise
         self._handles[weakref.ref(image, self._dropped)] = image.handle
+        if built.starting_values:
+            fill_variables(self._backend, image.handle, built.starting_values)
         return image
 
     def _dropped(self, reference: weakref.ref[LoadedImage]) -> None:

@@ -55,6 +55,8 @@ class LaunchPlan:
     ) -> Any:
         assert self.config is not None
         attrs = self.attrs
+        # Starting early is only a permission, and a kernel that never waits would race.
+        eager = eager and not self.kernel.info.needs.must_not_start_early
         encoded = encode(attrs, window=window, events=events, dependent=eager) if attrs else b""
         return self.kernel.prepare(self.config, encoded)
 
@@ -153,15 +155,13 @@ class LoadedKernel:
         return LaunchPlan(self, config)
 
     def _cluster_count(self, config: LaunchConfig) -> int | None:
-        attrs = config.attrs
-        if not (attrs and attrs._cooperative and cluster_of(attrs, self.info)):
+        if not cluster_of(config.attrs, self.info):
             return None
         if (key := self._cluster_key(config)) in self._cluster_counts:
             return self._cluster_counts[key]
         # The driver may be asked only about a launch that is otherwise legal.
-        plain = LaunchConfig(
-            config.grid, config.block, config.shared_bytes, attrs.cooperative(False)
-        )
+        attrs = config.attrs and config.attrs.cooperative(False)
+        plain = LaunchConfig(config.grid, config.block, config.shared_bytes, attrs)
         validate_launch(plain, self.info, self._device)
         raise NeedsClusterCount(self, config)
 
@@ -183,7 +183,8 @@ class LoadedKernel:
         return self._chosen.backend.prepare(self._function, self._spec(config, attributes))
 
     def _spec(self, config: LaunchConfig, attributes: bytes) -> LaunchSpec:
-        return LaunchSpec(config.grid, config.block, config.shared_bytes, self._layout, attributes)
+        geometry = config.grid, config.block, config.shared_bytes
+        return LaunchSpec(*geometry, self._layout, attributes, self.info.needs.prints)
 
 
 def _remember(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:

@@ -16,7 +16,7 @@ from ..aio.future import Future
 from ..aio.loops import Loop
 from ..aio.workers import Workers
 from ..plugins.choice import Chosen
-from .images import Images, LoadedImage, LoadedModule
+from .images import Images, LoadedModule, Variable
 from .kernels import LoadedKernel
 
 MAX_UNUSED_MODULES = 64
@@ -72,8 +72,7 @@ class Loader:
             self._loading[key] = self._workers.start(work, loaded, compiles=True)
         return await self._loading[key].result()
 
-    async def variable(self, description: Module, name: str) -> tuple[int, int, LoadedImage]:
-        """The address and size of a module's variable, and what keeps it there."""
+    async def variable(self, description: Module, name: str) -> Variable:
         find = partial(
             self._images.find_variable, self._entry(description).module, description, name
         )

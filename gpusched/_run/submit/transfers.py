@@ -8,7 +8,8 @@ import numpy as np
 
 from ..._describe.errors import ArgumentError, ValidationCode, ValidationError, shown
 from ..._describe.kernel import Module
-from ..._guard.arrays import BFLOAT16, Place, dtype_name, inspect
+from ..._guard.arrays import BFLOAT16, Place, inspect
+from ..._guard.variables import check_variable
 from .. import options
 from ..device.loader import Loader
 from ..memory.array import DeviceArray
@@ -50,15 +51,8 @@ async def symbol(
             f"symbol takes a Module and a name, not {type(module).__name__} and "
             f"{type(name).__name__}. For a Kernel, pass kernel.module."
         )
-    address, nbytes, image = await loader.variable(module, name)
-    if nbytes % element.itemsize:
-        raise ArgumentError(
-            f"{name} has {nbytes} bytes, which is no whole number of {dtype_name(element)}. Give "
-            "the dtype that it was declared with.",
-            code=ValidationCode.ARRAY_DTYPE,
-            requested=element.itemsize,
-            limit=nbytes,
-        )
+    address, nbytes, declared, image = await loader.variable(module, name)
+    check_variable(name, declared, nbytes, element)
     return memory.variable(address, nbytes // element.itemsize, element, image)
 
 

@@ -69,6 +69,7 @@ struct Cuda {
   GPUSCHED_ENTRY_POINTS(GPUSCHED_DECLARE)
 #undef GPUSCHED_DECLARE
   Result (*cuStreamGetCtx)(Handle, Handle*) = nullptr;  // only partitions need it
+  Result (*cuEventSynchronize)(Handle) = nullptr;       // only printf needs it
 
   // `find` maps a name to its address, or to null. Returns whether it knew them all.
   template <class Find>
@@ -78,6 +79,7 @@ struct Cuda {
     GPUSCHED_ENTRY_POINTS(GPUSCHED_LOAD)
 #undef GPUSCHED_LOAD
     cuStreamGetCtx = reinterpret_cast<decltype(cuStreamGetCtx)>(find("cuStreamGetCtx"));
+    cuEventSynchronize = reinterpret_cast<decltype(cuEventSynchronize)>(find("cuEventSynchronize"));
     return true;
   }
 };

@@ -1,5 +1,7 @@
 #include "device.hpp"
 
+#include <cstdio>
+
 namespace gpusched {
 namespace {
 
@@ -300,6 +302,12 @@ Finished Device::measure(Lane& lane, Time now) {
 
 void Device::land(Lane& lane, Time now) {
   Flight& flight = lane.flights.front();
+  // The driver writes out what kernels have printed only when it is asked to wait for something.
+  auto prints = [](const SharedPlan& plan) { return plan->prints; };
+  if (cuda_.cuEventSynchronize && std::any_of(flight.plans.begin(), flight.plans.end(), prints)) {
+    cuda_.cuEventSynchronize(flight.event);
+    std::fflush(stdout);
+  }
   Finished report = measure(lane, now);
   for (Ticket ticket : flight.tickets) {
     report.ticket = ticket;

@@ -33,6 +33,7 @@ struct alignas(kCacheLine) Plan {  // apart from its reference count, which the 
   Geometry geometry{};
   std::vector<std::size_t> offsets;
   std::string attributes;
+  int prints = false;  // the kernel calls printf
 
   std::atomic<Duration> expected{kUnmeasured};
   int steady_runs = 0;  // how many launches in a row took about that long

@@ -25,6 +25,7 @@ EXPORT int cuGetProcAddress_v2(const char* symbol, void** function, int, u64, in
       ENTRY(cuStreamDestroy), ENTRY(cuStreamIsCapturing), ENTRY(cuStreamQuery),
       ENTRY(cuStreamSynchronize), ENTRY(cuEventCreate), ENTRY(cuEventDestroy), ENTRY(cuEventRecord),
       ENTRY(cuStreamWaitEvent), ENTRY(cuEventQuery), ENTRY(cuEventElapsedTime),
+      ENTRY(cuEventSynchronize),
       ENTRY(cuMemcpyAsync), ENTRY(cuMemsetD8Async), ENTRY(cuLaunchKernelEx),
       ENTRY(cuOccupancyMaxActiveClusters), ENTRY(cuGraphCreate), ENTRY(cuGraphDestroy),
       ENTRY(cuGraphAddKernelNode), ENTRY(cuGraphInstantiateWithFlags),

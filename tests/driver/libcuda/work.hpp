@@ -115,6 +115,13 @@ inline int cuEventQuery(Handle handle) {
   return !event.mark || event.mark->is_reached ? kSuccess : kNotReady;
 }
 
+// Only a finished event may be waited for: nothing of ours blocks in the driver.
+inline int cuEventSynchronize(Handle handle) {
+  ENTER(kContext);
+  FIND(event, events, handle);
+  return !event.mark || event.mark->is_reached ? kSuccess : kNotReady;
+}
+
 inline int cuEventElapsedTime(float* milliseconds, Handle start_handle, Handle end_handle) {
   ENTER(kContext);
   FIND(start, events, start_handle);
