@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from .._describe.errors import CompileError
@@ -61,8 +62,8 @@ def bad_source(module: Module, target: Target, cuda: int, log: str, note: str = 
     return failure(" ".join(filter(None, [summary, advice, note])), log)
 
 
-def bad_link(log: str) -> CompileError:
-    advice = _about_symbols(log)
+def bad_link(log: str, undefined: Sequence[str]) -> CompileError:
+    advice = _about_symbols(log) or _about_undefined(undefined)
     if re.search(r"Unsupported \.version|newer than toolkit", log):
         advice = "A file is from a later CUDA than nvJitLink. Build it with one that is not."
     return failure(f"The module does not link. {advice}".rstrip(), log)
@@ -106,9 +107,11 @@ def _about_the_options(target: Target, cuda: int, log: str) -> str:
 
 def _about_symbols(log: str) -> str:
     messages = "\n".join(error.message for error in errors_in(log))
-    if names := sorted(set(map(source_name, _UNDEFINED.findall(messages)))):
-        return (
-            f"Nothing defines {', '.join(names)}. Define it, or link the file that does with "
-            "Module.from_files."
-        )
-    return ""
+    return _about_undefined(_UNDEFINED.findall(messages))
+
+
+def _about_undefined(symbols: Sequence[str]) -> str:
+    if not symbols:
+        return ""
+    names = ", ".join(sorted(set(map(source_name, symbols))))
+    return f"Nothing defines {names}. Define it, or link the file that does with Module.from_files."

@@ -22,6 +22,9 @@ from .merging import merge_ptx
 from .records import Target
 from .toolkit import INSTALL_HINT, LinkInput, NvJitLink
 
+_DEVICE_RUNTIME = ("cuda", "__cuda")  # what its functions' names start with
+_IN_THE_DRIVER = {"vprintf", "malloc", "free", "__assertfail"}
+
 
 def link(units: Mapping[str, Output], target: Target) -> Output:
     """Make one module of several, which are given by their files' names."""
@@ -43,7 +46,14 @@ def link(units: Mapping[str, Output], target: Target) -> Output:
     try:
         linked = _run(linker, inputs, options)
     except Rejected as rejected:
-        raise bad_link(rejected.log) from None
+        undefined = _undefined(units)
+        if library is None and any(symbol.startswith(_DEVICE_RUNTIME) for symbol in undefined):
+            raise BackendUnavailable(
+                "Launching from a kernel needs libcudadevrt.a, which was not found. For CUDA 12, "
+                'run `pip install "cuda-toolkit[cccl,cudart,nvjitlink,nvrtc]>=12.9,<13"`.'
+            ) from None
+        own = [symbol for symbol in undefined if not symbol.startswith(_DEVICE_RUNTIME)]
+        raise bad_link(rejected.log, own) from None
 
     texts = [unit.text for unit in units.values()]
     return Output(
@@ -89,6 +99,23 @@ def _check_linkable(units: Mapping[str, Output]) -> None:
             f"Both {first} and {second} define {source_name(symbol)}. Keep one definition, or "
             "make each `static`."
         )
+
+
+def _undefined(units: Mapping[str, Output]) -> set[str]:
+    """As far as their PTX tells. Before 12.9, the linker's log does not name them."""
+    used = {
+        found.name
+        for unit in units.values()
+        for found in statements(unit.text)
+        if found.linkage == "extern" and found.kind != "shared"
+    }
+    defined = {
+        symbol
+        for unit in units.values()
+        for symbol, linkage in _linkages(unit).items()
+        if linkage in ("visible", "weak", "common")
+    }
+    return used - defined - _IN_THE_DRIVER
 
 
 def _repeated(units: Mapping[str, Output], linkage: str) -> dict[str, list[str]]:

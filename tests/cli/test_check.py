@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpusched
-from compile.samples import require_nvcc
+from compile.samples import require_device_runtime, require_nvcc
 from gpusched._compile import Target, build
 
 RECORDED = Path(__file__).parents[1] / "data" / "launch-verdicts"
@@ -265,6 +265,7 @@ def test_a_missing_compiler_exits_with_3_and_ptx_is_checked_as_far_as_it_can_be(
 
 
 def test_advice_is_given_in_flags_and_they_work(check, tmp_path):
+    require_device_runtime()
     (tmp_path / "far").mkdir()
     (tmp_path / "far" / "f.h").write_text("__device__ int f();")
     (tmp_path / "f.cu").write_text("__device__ int f() { return 1; }")

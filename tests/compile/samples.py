@@ -6,6 +6,7 @@ import pytest
 
 from gpusched import BackendUnavailable
 from gpusched._compile import Target, build
+from gpusched._compile.locations import find_device_runtime
 from gpusched._compile.nvcc_search import find_nvcc
 from gpusched._compile.toolkit import find_nvrtc
 from gpusched._describe.kernel import Module
@@ -84,3 +85,8 @@ def made_by_nvcc(source_file, suffix, *options):
         [require_nvcc().path, f"-{suffix}", *options, source_file, "-o", made], check=True
     )
     return made
+
+
+def require_device_runtime():
+    if find_device_runtime(find_nvrtc().version[0]) is None:
+        pytest.skip("needs libcudadevrt.a, which the wheels have from CUDA 12.9 on")

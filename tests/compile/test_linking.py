@@ -3,9 +3,9 @@ import pickle
 import pytest
 
 from compile.projects import CALLER, LIBRARY
-from compile.samples import CPU, FILL_PTX, H100, write
-from gpusched import CompileError, Module, ValidationError
-from gpusched._compile import build, toolkit
+from compile.samples import CPU, FILL_PTX, H100, require_device_runtime, write
+from gpusched import BackendUnavailable, CompileError, Module, ValidationError
+from gpusched._compile import build, linking, toolkit
 
 pytestmark = pytest.mark.usefixtures("nvrtc", "nvjitlink")
 
@@ -48,6 +48,7 @@ def test_a_kernel_needs_the_registers_of_what_it_calls_in_another_file(linked):
 
 
 def test_the_device_runtimes_own_kernels_and_variables_are_not_the_modules(linked):
+    require_device_runtime()
     built = build(
         linked("__global__ void a() {}\n__global__ void b() { a<<<1, 1>>>(); }"), H100, []
     )
@@ -100,3 +101,9 @@ def test_a_cubin_that_is_not_relocatable_is_refused(tmp_path):
 def test_from_files_takes_a_list_of_paths(paths, expected):
     with pytest.raises(ValidationError, match=expected):
         Module.from_files(paths)
+
+
+def test_a_missing_device_runtime_is_not_blamed_on_the_source(linked, monkeypatch):
+    monkeypatch.setattr(linking, "find_device_runtime", lambda major: None)
+    with pytest.raises(BackendUnavailable, match=r"libcudadevrt\.a.*pip install"):
+        build(linked("__global__ void a() { a<<<1, 1>>>(); }"), H100, [])

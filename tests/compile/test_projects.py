@@ -2,7 +2,7 @@ import pytest
 
 import gpusched
 from compile.projects import Projects, result
-from compile.samples import write
+from compile.samples import require_device_runtime, write
 
 pytest.importorskip("llvmlite")
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("nvrtc")]
@@ -24,6 +24,7 @@ class TestOnTheCpu(Projects):
 
 
 async def test_a_child_launch_is_refused_and_the_child_itself_runs(sched):
+    require_device_runtime()
     source = """
     __global__ void child() {}
     namespace ns { __global__ void parent() { child<<<1, 1>>>(); } }"""
