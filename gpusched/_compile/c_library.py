@@ -140,6 +140,11 @@ _LIMIT = re.compile(r"CHAR_BIT|(?:[SU]?CHAR|U?SHRT|U?INT|U?LONG|U?LLONG)_M(?:IN|
 
 def definition_of(name: str) -> str | None:
     """Code for a name that the host's headers bring to every file that nvcc compiles."""
+    if name.startswith("std::"):
+        member = name.removeprefix("std::")
+        if not any(member in members for members in _IN_STD.values()):
+            return None
+        return f"{definition_of(member) or ''}namespace std {{ using ::{member}; }}\n"
     if value := _CONSTANTS.get(name):
         return _macros({name: value})
     if ctype := _INTEGERS.get(name) or _SYSTEM_TYPES.get(name):

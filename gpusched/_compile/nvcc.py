@@ -34,6 +34,8 @@ ENVIRONMENT = (
 )
 """The variables that change what nvcc makes."""
 
+_STEM = "gpusched-source"  # of our copy, which must hide no file that the source includes
+
 # nvcc keeps private and unnamed types from a kernel's template arguments, but not a function's.
 _REFLECTION = (
     reflection.HEADER.replace(
@@ -84,7 +86,7 @@ class NvccJob:
 
     def _compile_in(self, folder: Path, expressions: Sequence[str], reflecting: bool) -> Output:
         # As deep as the real file, so that `#include "../x.h"` cannot find a stranger's x.h.
-        source = Path(*["d"] * len(self._folder.parts), "kernel.cu")
+        source = Path(*["d"] * len(self._folder.parts), f"{_STEM}.cu")
         (folder / source.parent).mkdir(parents=True)
         (folder / source).write_bytes(self._code(expressions, reflecting))
         (folder / "arguments").write_bytes(as_argument_file(self._preprocessor))
@@ -97,21 +99,22 @@ class NvccJob:
             raise
         values = dict(re.findall(rf"{self._variable}(\d+) = ([^;]*);", ptx.decode("latin-1")))
         lowered = {text: values.get(str(line), "") for line, text in enumerate(expressions, 1)}
-        stamps = self._stamps((folder / "kernel.cpp1.ii").read_bytes(), started)
+        stamps = self._stamps((folder / f"{_STEM}.cpp1.ii").read_bytes(), started)
 
         if b".debug_info" not in ptx:  # which refers to them
             ptx = _OUR_PTX.sub(b"", ptx)
-            (folder / "kernel.ptx").write_bytes(ptx)
-        ptxas_log, cubin = self._run(folder, "cubin", "-Xptxas=-v", "kernel.ptx")
+            (folder / f"{_STEM}.ptx").write_bytes(ptx)
+        ptxas_log, cubin = self._run(folder, "cubin", "-Xptxas=-v", f"{_STEM}.ptx")
         return Output(f"{log}\n\n{ptxas_log}".strip(), lowered, ptx, cubin, "nvcc", stamps)
 
     def _run(self, folder: Path, kind: str, *arguments: str) -> tuple[str, bytes]:
         """Return the log, and the file of that kind that was made."""
         environment = {**self._environment, "TMPDIR": str(folder)}
         status, log = run_limited([*self._command, f"-{kind}", *arguments], folder, environment)
-        if status or not (folder / f"kernel.{kind}").exists():
+        log = re.sub(rf"(?:d/)*{_STEM}\.cu", lambda _: self._module._file, log)
+        if status or not (folder / f"{_STEM}.{kind}").exists():
             raise Rejected(log or f"nvcc error: it ended with status {status} and no {kind}")
-        return log, (folder / f"kernel.{kind}").read_bytes()
+        return log, (folder / f"{_STEM}.{kind}").read_bytes()
 
     def _code(self, expressions: Sequence[str], reflecting: bool) -> bytes:
         parts = []

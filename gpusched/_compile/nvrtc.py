@@ -16,7 +16,7 @@ from .records import Target
 from .toolkit import Nvrtc
 
 _NAMES_HEADER = f"{OUR_PREFIX}_names.h"
-_UNDEFINED = re.compile(r'identifier "(\w+)" is undefined')
+_UNDEFINED = re.compile(r'identifier "(\w+)" is undefined|namespace "std" has no member "(\w+)"')
 # NVRTC quotes a name expression under its complaint, respaced.
 _QUOTED_EXPRESSION = re.compile(rf"^{NAME_MAP}\(\d+\): error.*?_mangled_name([^\n]*)", re.S | re.M)
 
@@ -66,7 +66,8 @@ class NvrtcJob:
         return True
 
     def _supply_names(self, log: str) -> bool:
-        names = (found[1] for error in errors_in(log) if (found := _UNDEFINED.match(error.message)))
+        matches = filter(None, (_UNDEFINED.match(error.message) for error in errors_in(log)))
+        names = (found[1] or f"std::{found[2]}" for found in matches)
         definitions = dict.fromkeys(filter(None, map(c_library.definition_of, names)))
         new = [definition for definition in definitions if definition not in self._definitions]
         self._definitions += new

@@ -54,6 +54,7 @@ def test_names_that_nvcc_knows_need_no_include():
     assert holds(
         *(f"{name} == {value!r}" for name, value in constants.items()),
         "INFINITY > FLT_MAX && HUGE_VAL > DBL_MAX && sizeof(NAN) == 4 && INT_MAX == 2147483647",
+        "sizeof(std::sqrt(1.f)) == 4 && sizeof(std::size_t) == 8 && sizeof(std::uint16_t) == 2",
         "int8_t(-1) < 0 && uint(-1) > 0 && sizeof(ushort) == 2 && sizeof(int64_t) == 8",
     )
 

@@ -68,7 +68,7 @@ def test_errors_and_warnings_are_at_the_users_own_lines(tmp_path):
     error = refusal(Module.from_file(file), "k")
     assert [(found.file, found.line) for found in error.diagnostics] == [(str(file), 3)]
     assert '"VALUE" is undefined' in str(error)
-    assert "gpusched" not in error.log
+    assert "gpusched" not in error.log.replace(str(file), "")
 
     built = build(Module.from_file(file, options=["-DVALUE=int unused"]), H100, ["k"])
     (warning,) = [found for found in built.diagnostics if found.severity == "warning"]
@@ -216,3 +216,8 @@ def test_the_machine_code_is_what_nvcc_alone_makes(tmp_path, options):
 def test_other_kinds_of_build_keep_their_types(option):
     entry = entry_of(SAXPY + HOST, "saxpy", options=[option])
     assert entry.parameters[1].type.name == "const float*"
+
+
+def test_a_source_may_include_a_file_of_any_name(tmp_path):
+    files = {"main.cu": f'#include "kernel.cu"\n{HOST}', "kernel.cu": SAXPY}
+    assert build(Module.from_file(write(tmp_path, files)[0]), H100, []).kernel_names == ("saxpy",)

@@ -52,6 +52,8 @@ USES = {
     "name": lambda v: Kernel("", v),
     "signature": lambda v: Kernel("", "k", signature=v),
     "path": lambda v: Module.from_file(v),
+    "paths": lambda v: Module.from_files(v),
+    "compiler": lambda v: Module("", compiler=v),
     "cubin": lambda v: Module.from_cubin(v),
     "cupy": lambda v: Kernel.from_cupy(v),
     "max_registers": lambda v: Module.from_ptx("", max_registers=v),
