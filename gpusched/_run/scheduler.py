@@ -19,6 +19,7 @@ from . import options
 from .device.opening import OpenDevice
 from .handle import Launch
 from .memory.array import DeviceArray
+from .memory.layouts import as_dtype, as_shape
 from .plugins.choice import as_capabilities, check_backend
 from .session import Session, open_session
 from .statistics import Statistics
@@ -271,14 +272,17 @@ class Scheduler:
     async def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """An array whose contents are whatever its memory last held."""
         self._session.client.check_open()
-        return await self._session.memory.empty(
-            transfers.as_shape(shape), transfers.as_dtype(dtype)
-        )
+        return await self._session.memory.empty(as_shape(shape), as_dtype(dtype))
+
+    async def pinned(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+        """A NumPy array of zeros in pinned memory, which launches and copies use in place."""
+        self._session.client.check_open()
+        return await self._session.memory.pinned_array(as_shape(shape), as_dtype(dtype))
 
     async def zeros(
         self, shape: int | Sequence[int], dtype: DTypeLike, **scheduling: Unpack[Scheduling]
     ) -> DeviceArray:
-        layout = transfers.as_shape(shape), transfers.as_dtype(dtype)
+        layout = as_shape(shape), as_dtype(dtype)
         transfer = self._transfer(NewArrayRequest("zeros", (), layout), scheduling)
         return cast(DeviceArray, (await transfer).result)
 

@@ -30,11 +30,11 @@ PUBLIC = {
 }
 MEMBERS = {
     gpusched.Scheduler: """
-        aclose backend_name check_health copy device_info drain empty launch load pointer_info
-        statistics submit submit_nowait symbol to_device to_host wait_broken zeros""",
+        aclose backend_name check_health copy device_info drain empty launch load pinned
+        pointer_info statistics submit submit_nowait symbol to_device to_host wait_broken zeros""",
     gpusched.Launch: "cancel device_time hand_off name queue_time result state total_time",
     gpusched.Batch: "copy launch",
-    gpusched.DeviceArray: "dtype nbytes ndim release shape size",
+    gpusched.DeviceArray: "dtype nbytes ndim release reshape shape size view",
 }
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..._guard.arrays import (
     ArrayView,
@@ -22,6 +22,7 @@ from ..._guard.slicing import indexed
 from ...backend import LEGACY_STREAM
 from .allocation import Allocation, Export
 from .exports import consumer_stream, interface_dtype, interface_of
+from .layouts import reinterpreted, reshaped
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 
@@ -81,6 +82,15 @@ class DeviceArray(SchedulerArray):
         if self._allocation.released:
             self._checked_view()  # which has the words for that
         return DeviceArray(indexed(self._view, key), self._home)
+
+    def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
+        """A view with another shape, in which one size may be -1. It raises rather than copy."""
+        wanted = shape[0] if len(shape) == 1 else shape
+        return DeviceArray(reshaped(self._checked_view(), wanted), self._home)
+
+    def view(self, dtype: DTypeLike) -> DeviceArray:
+        """The same bytes as another dtype. If its size differs, so does the last axis's length."""
+        return DeviceArray(reinterpreted(self._checked_view(), dtype), self._home)
 
     def release(self) -> None:
         """Free the memory as soon as admitted launches are done with it. Its slices end too."""

@@ -12,6 +12,8 @@ from ..._guard.arrays import ArrayView, as_ndarray
 Bytes = NDArray[np.uint8]
 
 BYTE = np.dtype(np.uint8)
+INLINE_BYTES = 256 << 10
+"""Up to here a copy takes less of the loop's time than a hop to a thread would."""
 
 
 def bytes_at(start: int, end: int, owner: object = None) -> Bytes:

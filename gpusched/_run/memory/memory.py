@@ -12,14 +12,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._describe.errors import GpuSchedError, OutOfMemory
 from ..._guard.arrays import device_view
+from ..._guard.lifetimes import note_export
+from ..._guard.views import BEYOND_ALL_MEMORY
 from ...backend import Backend
 from ..aio.loops import Loop
 from ..aio.workers import Workers
 from .allocation import Allocation
 from .array import DeviceArray, Home
+from .host_bytes import INLINE_BYTES, Bytes, bytes_at
 from .pool import Block, Pool
 
 
@@ -90,6 +94,26 @@ class Memory:
         block.was_exported = was_exported
         self.device.give_back(block)
 
+    async def pinned_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes > BEYOND_ALL_MEMORY:
+            raise OutOfMemory(f"An array of shape {shape} would take {nbytes} bytes.")
+        if nbytes <= INLINE_BYTES and (block := self.pinned.take(nbytes)) is not None:
+            data = self._lend(block)
+        else:  # if the caller is cancelled, the array is dropped, and so its memory comes back
+            made = self._workers.start(lambda: self._lend(self.pinned.allocate(nbytes)))
+            data = await made.result()
+        return np.ndarray(shape, dtype, data)
+
+    def _lend(self, block: Block) -> Bytes:
+        """Nothing can end a NumPy array, so the block is its own even after closing."""
+        block.was_exported = True  # a framework may be copying from it when it is dropped
+        allocation = Allocation(lambda _: self.pinned.give_back(block))
+        note_export(block.address, allocation)
+        data = bytes_at(block.address, block.address + max(block.nbytes, 1), allocation)
+        data.fill(0)
+        return data
+
     # Events, for launch attributes
 
     def take_event(self, *, may_wait: bool) -> int | None:
@@ -122,18 +146,18 @@ class Memory:
         self._may_tidy = False
 
     def close(self) -> None:
-        """Free all that no framework holds. Blocks."""
+        """Free all that no framework or NumPy array holds. Blocks."""
         for event in self._events:
             self._backend.destroy_event(event)
-        self.pinned.close()
 
         returns: queue.SimpleQueue[None] = queue.SimpleQueue()  # its `put` is safe in a finalizer
-        self.device.on_untidy = lambda: returns.put(None)
+        self.device.on_untidy = self.pinned.on_untidy = lambda: returns.put(None)
         for reference in self._allocations.copy().values():
             if (allocation := reference()) is not None:
                 allocation.close()
+        self.pinned.close()
         self.device.close()
-        if self.device.used:
+        if self.device.used or self.pinned.used:
             threading.Thread(
                 target=self._outlive, args=(returns,), name="gpusched-exports", daemon=True
             ).start()
@@ -141,7 +165,8 @@ class Memory:
     def _outlive(self, returns: queue.SimpleQueue[None]) -> None:
         """Free exported memory as its holders drop it, after the scheduler has gone."""
         with suppress(GpuSchedError):
-            while self.device.used:
+            while self.device.used or self.pinned.used:
                 returns.get()
                 with self._backend.attached():
                     self.device.tidy()
+                    self.pinned.tidy()

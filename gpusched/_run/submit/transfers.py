@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._describe.errors import ArgumentError, ValidationCode, ValidationError, shown
+from ..._describe.errors import ArgumentError, ValidationCode, ValidationError
 from ..._describe.kernel import Module
-from ..._guard.arrays import BFLOAT16, Place, inspect
+from ..._guard.arrays import Place, inspect
 from ..._guard.variables import check_variable
-from .. import options
 from ..device.loader import Loader
 from ..memory.array import DeviceArray
+from ..memory.layouts import as_dtype, as_shape
 from ..memory.memory import Memory
 from .request import NewArrayRequest
-
-MOST_AXES = 32
 
 
 class NeedsDestination(Exception):
@@ -54,26 +52,3 @@ async def symbol(
     address, nbytes, declared, image = await loader.variable(module, name)
     check_variable(name, declared, nbytes, element)
     return memory.variable(address, nbytes // element.itemsize, element, image)
-
-
-def as_shape(shape: Any) -> tuple[int, ...]:
-    sizes = shape if isinstance(shape, tuple | list) else (shape,)
-    options.integer(len(sizes), "The number of axes", 0, MOST_AXES)
-    return tuple(options.integer(size, "Each size in shape", 0) for size in sizes)
-
-
-def as_dtype(dtype: Any) -> np.dtype[Any]:
-    problem = (
-        f"{shown(dtype)} is not an element type that a device can hold. Give a numeric or record "
-        'NumPy dtype, such as "float32", or "bfloat16".'
-    )
-    try:
-        element: np.dtype[Any] = np.dtype(dtype)
-    except Exception as error:
-        if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy knows it only with ml_dtypes
-            return BFLOAT16
-        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE) from error
-    is_numeric = element.kind in "biufcV" and not element.hasobject
-    if dtype is None or not is_numeric or not element.itemsize or element.shape:
-        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE)
-    return element
