@@ -30,6 +30,7 @@ from ._run.handle import Launch
 from ._run.memory.array import DeviceArray
 from ._run.plugins.choice import list_devices
 from ._run.scheduler import Scheduler
+from ._run.share import Share
 from ._run.statistics import Statistics
 from ._run.submit.batch import Batch
 
@@ -61,6 +62,7 @@ __all__ = [
     "QueueTimeout",
     "Scheduler",
     "SchedulerClosed",
+    "Share",
     "Statistics",
     "UnsupportedFeature",
     "ValidationCode",

@@ -13,6 +13,7 @@ cdef class Claims:
 cdef class Capacity:
     cdef readonly long long max_queued, queued, max_staged, staged, waiting
     cdef readonly object max_per_tenant
+    cdef public bint evens_places
     cdef long long _arrivals
     cdef bint _staging_went_last
     cdef Claims _plain, _staging

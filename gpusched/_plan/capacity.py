@@ -60,6 +60,12 @@ class Claims:
         if best is not None and account not in self._in_line:
             self._in_line[account] = self.line.add(best, best.priority, account, False)
 
+    def favour(self, account: Account) -> None:
+        """Let the tenant go next, if it has fewer places than the one whose turn it is."""
+        link = self._in_line.get(account)
+        if link is not None and account.queued < self.line.best().account.queued:
+            self.line.promote(link)
+
     def everyone(self) -> list[Claim]:
         return [claim for claims in self._by_account.values() for claim in claims]
 
@@ -72,6 +78,7 @@ class Capacity:
         self.queued = 0
         self.staged = 0
         self.waiting = 0
+        self.evens_places = False  # between tenants, so that dispatch alone decides their shares
         self._arrivals = 0
         self._staging_went_last = False
         # Apart, so that waiting for staging memory holds up no plain launch.
@@ -95,6 +102,9 @@ class Capacity:
     def leave(self, account: Account) -> None:
         """Give a place back. Its staging memory stays taken until `free_staging`."""
         self._count(account, -1)
+        if self.waiting and self.evens_places:
+            self._plain.favour(account)
+            self._staging.favour(account)
 
     def free_staging(self, nbytes: int) -> None:
         self.staged -= nbytes

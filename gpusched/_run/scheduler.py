@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack, cast
 
@@ -22,6 +22,8 @@ from .memory.array import DeviceArray
 from .memory.layouts import as_dtype, as_shape
 from .plugins.choice import as_capabilities, check_backend
 from .session import Session, open_session
+from .settings import Settings
+from .share import Share, as_shares
 from .statistics import Statistics
 from .submit import transfers
 from .submit.batch import Batch, require_kernel
@@ -35,6 +37,7 @@ class Scheduling(TypedDict, total=False):
     priority: int
     tenant: Hashable
     queue_timeout: float | None
+    finish_within: float | None
     after: Launch | Iterable[Launch] | None
     stream: object
 
@@ -52,6 +55,7 @@ class Scheduler:
         *,
         max_queued: int = 1024,
         max_queued_per_tenant: int | None = None,
+        tenants: Mapping[Any, Share] | None = None,
         max_in_flight: int = 256,
         streams: int = 8,
         memory_limit: int | None = None,
@@ -65,10 +69,11 @@ class Scheduler:
         self._backend = backend
         self._plugins = options.plugins(plugins)
         self._requires = as_capabilities(requires)
-        self._settings = options.Settings(
+        self._settings = Settings(
             device=device,
             max_queued=max_queued,
             max_queued_per_tenant=max_queued_per_tenant,
+            tenants=as_shares(tenants),
             max_in_flight=max_in_flight,
             streams=streams,
             memory_limit=memory_limit,
@@ -141,6 +146,7 @@ class Scheduler:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
+        finish_within: float | None = None,
         after: Launch | Iterable[Launch] | None = (),
         touches: Sequence[object] = (),
         stream: object = None,
@@ -161,6 +167,7 @@ class Scheduler:
                 priority,
                 tenant,
                 queue_timeout,
+                finish_within,
                 after,
                 stream,
             )
@@ -192,6 +199,7 @@ class Scheduler:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
+        finish_within: float | None = None,
         after: Launch | Iterable[Launch] | None = (),
         touches: Sequence[object] = (),
         stream: object = None,
@@ -207,6 +215,7 @@ class Scheduler:
                 priority,
                 tenant,
                 queue_timeout,
+                finish_within,
                 after,
                 stream,
             )
@@ -238,6 +247,7 @@ class Scheduler:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
+        finish_within: float | None = None,
         after: Launch | Iterable[Launch] | None = (),
         touches: Sequence[object] = (),
         stream: object = None,
@@ -253,6 +263,7 @@ class Scheduler:
                 priority,
                 tenant,
                 queue_timeout,
+                finish_within,
                 after,
                 stream,
             )

@@ -12,7 +12,6 @@ from functools import partial
 from .._describe.errors import DeviceFault, GpuSchedError, SchedulerClosed, renewed
 from .._guard.arrays import Place
 from .._plan.capacity import Capacity
-from .._plan.dispatch.dispatcher import Dispatcher
 from .._plan.graph.graph import Graph
 from ..backend import Capability
 from . import process, statistics
@@ -23,13 +22,15 @@ from .client import Client
 from .closing import Closing, Stages, Until
 from .device.loader import Loader
 from .device.opening import OpenDevice
+from .device.quiet import QuietMoments
+from .dispatching import dispatcher_for, open_accounts
 from .engine.engine import Engine
 from .engine.failure import closed_before
 from .engine.reporting import Reporter
 from .memory.array import Home
 from .memory.exports import follow_default_stream
 from .memory.memory import Memory
-from .options import Settings
+from .settings import Settings
 from .submit.admission import Admission
 from .submit.compose import Composer
 from .submit.waiting import Waiting
@@ -63,10 +64,13 @@ class Session:
             backend.is_foreign,
             backend.encode_tensor_map,
         )
-        graph = Graph()
+        graph, accounts = Graph(), open_accounts(settings)
+        dispatcher, timekeeper = dispatcher_for(device, graph, accounts, loop, settings)
         self.engine = engine = Engine(
             graph,
-            Dispatcher(graph, device.streams, settings.max_in_flight),
+            accounts,
+            dispatcher,
+            timekeeper,
             Capacity(
                 settings.max_queued, settings.max_queued_per_tenant, settings.max_staged_bytes
             ),
@@ -77,10 +81,15 @@ class Session:
             self._on_fault,
             self._on_bug,
         )
+        engine.capacity.evens_places = timekeeper is not None
+        self._quiet = quiet = QuietMoments(loop)
+        if timekeeper is not None and is_gpu:
+            quiet.start(timekeeper.dispatcher.stalls, engine.review)
         self.client = client = Client(engine, loop, place)
         home = Home(place, client.check_written, partial(follow_default_stream, backend))
         self.memory = Memory(backend, loop, workers, home, settings.memory_limit, info.total_memory)
-        self.loader = Loader(chosen, place, loop, workers, engine.drains.begin)
+        self.memory.pinned.quiet_moment = quiet.wait
+        self.loader = Loader(chosen, place, loop, workers, engine.drains.begin, quiet.wait)
         self._composer = Composer(self.loader, self.memory, place, info)
         self.admission = Admission(client, self._composer, loop)
         self.waiting = Waiting(
@@ -130,6 +139,7 @@ class Session:
         self.engine.refuse_all(error)
         self.memory.stop_tidying()
         self.loader.stop_unloading()
+        self._quiet.stop()
 
     # Breaking
 

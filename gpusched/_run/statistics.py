@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
+from types import MappingProxyType
 
 from .._describe.errors import DeviceStalled
+from .._plan.fairness.accounts import Account
 from .engine.engine import Engine
 from .engine.ledger import Ledger
 from .engine.op import CANCELLED, FAILED, INTERNAL, Op
@@ -13,7 +17,25 @@ from .memory.memory import Memory
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Statistics:
+class TenantStatistics:
+    """One tenant at one moment. Its sums run from when it was last idle, unless it is named."""
+
+    queued: int
+    in_flight: int
+    done: int
+    device_time: float  # seconds charged: time that overlapping work shares is divided
+    queue_time: float  # seconds that its work waited in the queue, added up
+    device_wait: float  # and after its hand-over
+
+
+class ByTenant:
+    """Apart from the fields, so that `dataclasses.asdict` gives plain numbers and names."""
+
+    tenants: Mapping[Hashable, TenantStatistics] = MappingProxyType({})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistics(ByTenant):
     """A scheduler at one moment. A transfer or a whole batch counts as one launch."""
 
     waiting: int  # callers waiting for room in the queue
@@ -35,10 +57,11 @@ def gather(engine: Engine, memory: Memory, pump: str) -> Statistics:
     device, pinned, counts = memory.device, memory.pinned, engine.reporter.counts
     device.settle_accounts()
     pinned.settle_accounts()
-    return Statistics(
+    accounts = engine.accounts.all()
+    now = Statistics(
         waiting=engine.capacity.waiting,
         queued=engine.capacity.queued,
-        in_flight=sum(not op.is_settled() for op in in_flight(engine.ledger)),
+        in_flight=sum(account.in_flight for account in accounts),
         done=engine.ledger.done,
         failed=counts[FAILED],
         cancelled=counts[CANCELLED],
@@ -50,11 +73,30 @@ def gather(engine: Engine, memory: Memory, pump: str) -> Statistics:
         spare_pinned_bytes=pinned.spare,
         pump=pump,
     )
+    object.__setattr__(now, "tenants", _tenants(accounts))
+    return now
+
+
+def _tenants(accounts: list[Account]) -> dict[Hashable, TenantStatistics]:
+    tenants = {}
+    for account in accounts:
+        if account.is_named or account.queued or account.in_flight:
+            with suppress(Exception):  # its hash is the user's code, and may have come to raise
+                tenants[account.tenant] = TenantStatistics(
+                    queued=account.queued,
+                    in_flight=account.in_flight,
+                    done=account.done,
+                    device_time=account.device_time,
+                    queue_time=account.queue_time,
+                    device_wait=account.device_wait,
+                )
+    return tenants
 
 
 def in_flight(ledger: Ledger) -> list[Op]:
     """Users' ops that the pump has. Copying a dict is atomic, so any thread may ask."""
-    return [op for op in ledger.flights.copy().values() if op.audience != INTERNAL]
+    ops = dict.fromkeys(ledger.flights.copy().values())  # one that is in pieces has several tickets
+    return [op for op in ops if op.audience != INTERNAL]
 
 
 def check_progress(ledger: Ledger, limit: float) -> None:

@@ -31,6 +31,8 @@ class LaunchRecord:
     device_start: float | None  # with timing on; an estimate, from when the end was noticed
     device_time: float | None  # with timing on
     error: GpuSchedError | None
+    device_wait: float | None = None  # after its hand-over, for its stream or for room
+    charged_time: float | None = None  # its tenant's cost: time that work shares is divided
 
 
 class Observer:

@@ -8,7 +8,8 @@ access, nodes = load("_describe.access"), load("_plan.graph.node")
 streams, graphs = load("_plan.dispatch.streams"), load("_plan.graph.graph")
 READ, WRITE, READWRITE, ACCUMULATE = access.READ, access.WRITE, access.READWRITE, access.ACCUMULATE
 new_span = load("_describe.spans").new_span
-Dispatcher, Job = load("_plan.dispatch.dispatcher").Dispatcher, load("_plan.dispatch.job").Job
+Dispatcher, Job = load("_plan.dispatch.counted").CountedDispatcher, load("_plan.dispatch.job").Job
+Turns = load("_plan.fairness.turns").Turns
 Failure, Spoil = load("_plan.graph.failure").Failure, load("_plan.graph.spoils").Spoil
 Accounts = load("_plan.fairness.accounts").Accounts
 
@@ -24,7 +25,7 @@ class Driver:
         handles = itertools.count(1)
         groups = [[next(handles) for _ in range(width)] for _ in streams.PRIORITIES]
         self.graph, self.accounts = graphs.Graph(), Accounts()
-        self.dispatcher = Dispatcher(self.graph, groups, max_in_flight)
+        self.dispatcher = Dispatcher(self.graph, Turns(), groups, max_in_flight)
         self.now = 0.0
         self.flights = {}  # by ticket
         self.on_host = []
@@ -42,7 +43,7 @@ class Driver:
         job = Job.__new__(Job)
         job.init_job(spans, priority, self.accounts.open(tenant), self.now)
         job.after = after
-        if self.dispatcher.admit(job):
+        if self.dispatcher.admit(job, self.now):
             self._hand_over(job)
         return job
 

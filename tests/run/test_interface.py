@@ -18,7 +18,7 @@ PUBLIC = {
         ArgumentError BackendUnavailable Batch CompileError DependencyFailed DeviceArray DeviceFault
         DeviceInfo DeviceStalled Diagnostic GpuSchedError Kernel KernelInfo Launch LaunchAttributes
         LaunchCancelled LaunchEvent LaunchState MemoryKind Module OutOfMemory Overloaded PointerInfo
-        QueueFull QueueTimeout Scheduler SchedulerClosed Statistics UnsupportedFeature
+        QueueFull QueueTimeout Scheduler SchedulerClosed Share Statistics UnsupportedFeature
         ValidationCode ValidationError accumulate list_devices pointer ptx_header read readwrite
         strided unordered write""",
     gpusched.backend: """
@@ -54,6 +54,7 @@ BAD_SETTINGS = {
     "device": [-1, "0", None],
     "max_queued": [0, 1.0, True, None, 10**12],
     "max_queued_per_tenant": [0, "1"],
+    "tenants": [["a"], "a", {"a": 2}],
     "max_in_flight": [0, 10**6],
     "streams": [0, 1000],
     "memory_limit": [-1, "1GB", 1e9],
@@ -76,6 +77,7 @@ BAD_OPTIONS = {
     "priority": [1.5, "high", None, True, 10**30],
     "tenant": [[], {}, ([],)],
     "queue_timeout": BAD_SECONDS,
+    "finish_within": BAD_SECONDS,
     "after": [1, "launch", [mark]],
 }
 

@@ -2,24 +2,27 @@ cimport cython
 
 from ..graph.graph cimport Graph
 from .job cimport Job
-from .queue cimport Queue
-from .streams cimport Stream, Streams
+from .streams cimport Stream
 from .window cimport Window
 
-@cython.final
 cdef class Dispatcher:
     cdef Graph _graph
-    cdef readonly Queue queue
-    cdef readonly Streams streams
-    cdef readonly Window window
+    cdef public Window window
+    cdef public long long count, steps
+    cdef public list late
+    cdef public double forecast
+    cdef public bint spares_events
 
-    cpdef bint admit(self, Job job)
-    @cython.locals(window=Window, queue=Queue, ready=list, job=Job)
+    cpdef bint admit(self, Job job, double now)
     cpdef Job next(self, double now)
     cpdef Stream choose_stream(self, Job job, double now)
     cpdef hand_over(self, Job job, Stream stream, long long ticket, double now)
+    cpdef Stream own_stream(self, long long handle, long long priority, long long index)
+    cpdef start(self, Job job, double now)
     cpdef complete(self, Job job, double now)
     cpdef end_visit(self, long long finished_weight)
+    cpdef review(self, double now)
+    cpdef bint is_late(self, Job job, double now)
+    cpdef double last_start(self, Job job)
     cpdef kill(self, Job job)
-    cdef bint _may_skip_queue(self, Job job)
-    cdef bint _finds_idle_stream(self, Job job)
+    cpdef clear(self)

@@ -1,27 +1,31 @@
 cimport cython
 
-from ..fairness.turns cimport Turns
+from ..fairness.turns cimport Order
 from ..graph.node cimport Node
 from ..lines cimport Line
 from .job cimport Job
-from .window cimport Window
 
 cdef long long OLD_SHARE
 
 @cython.final
 cdef class Queue:
-    cdef Turns _turns
+    cdef Order _turns
     cdef Line _by_age
     cdef long long _turns_since_oldest
-    cdef public long long count
+    cdef public long long count, loans
 
     cpdef add(self, Job job)
     cpdef remove(self, Job job, bint served)
     cpdef wake(self, Job job)
     cpdef long long top_urgency(self)
-    @cython.locals(oldest=Job, job=Job)
-    cpdef Job best(self, double now, Window window)
-    @cython.locals(ancestor=Node)
+    cpdef park(self, Job job, Line line)
+    cpdef line_of(self, Job job)
+    @cython.locals(oldest=Job, is_ready=bint)
+    cpdef Job overdue(self, double now)
+    @cython.locals(job=Job)
+    cpdef Job first(self)
+    @cython.locals(ancestor=Node, queue=Queue, job_ahead=Job)
     cdef _lend_urgency(self, Job job)
     cdef _step_in(self, Job job, bint first)
+    @cython.locals(parked=Line)
     cdef _step_out(self, Job job, bint served)

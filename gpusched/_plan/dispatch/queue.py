@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Any, Final
 
-from ..fairness.turns import Turns
-from ..graph.node import DEVICE
+from ..fairness.turns import Order
 from ..lines import Line
 from .job import Job
-from .window import Window
 
 OLD_AFTER: Final = 1.0
 """Work that has been queued for this many seconds gets one turn in `OLD_SHARE`."""
@@ -21,13 +19,15 @@ class Queue:
     an ancestor once however many urgent descendants arrive meanwhile.
     """
 
-    def __init__(self) -> None:
-        self._turns = Turns()
+    def __init__(self, turns: Order) -> None:
+        self._turns = turns
         self._by_age = Line()
         self._turns_since_oldest = 0
         self.count = 0
+        self.loans = 0  # of urgency, so far
 
     def add(self, job: Job) -> None:
+        job.queue = self
         job.age = self._by_age.add(job, False)
         self.count += 1
         self._step_in(job, False)
@@ -38,7 +38,7 @@ class Queue:
             is_oldest = job.age is self._by_age.first
             self._turns_since_oldest = 0 if is_oldest else self._turns_since_oldest + 1
         self._by_age.remove(job.age)
-        job.age = None
+        job.age = job.queue = None
         self.count -= 1
         self._step_out(job, served)
 
@@ -47,21 +47,34 @@ class Queue:
             self.remove(self._by_age.front(), False)
 
     def wake(self, job: Job) -> None:
-        """The last of the job's predecessors has been released."""
+        """What the job stepped out for is over."""
         if job.turn is None and job.age is not None:
             self._step_in(job, True)
+
+    def park(self, job: Job, line: Line | None) -> None:
+        """Have a job that cannot go yet wait in another line, or in none, until it is woken."""
+        self._step_out(job, False)
+        if line is not None:
+            job.parking = line.add(job, False)
+
+    def line_of(self, job: Job) -> Any:
+        assert job.turn is not None
+        return job.turn.line
 
     def top_urgency(self) -> int:
         return self._turns.top
 
-    def best(self, now: float, window: Window) -> Job | None:
-        """The job to hand over next, of those that can be."""
+    def overdue(self, now: float) -> Job | None:
+        """The oldest job, if it is ready and has been passed over for too long."""
         if self._turns_since_oldest >= OLD_SHARE - 1 and self.count:
             oldest: Job = self._by_age.front()
-            is_due = not oldest.unreleased and now - oldest.queued_at >= OLD_AFTER
-            if is_due and window.has_room(oldest.urgency):
+            is_ready = oldest.turn is not None and not oldest.unreleased
+            if is_ready and now - oldest.queued_at >= OLD_AFTER:
                 return oldest
+        return None
 
+    def first(self) -> Job | None:
+        """The job whose turn it is, of those whose predecessors have been released."""
         while self._turns.count:
             job: Job = self._turns.best()
             if not job.unreleased:
@@ -71,23 +84,33 @@ class Queue:
         return None
 
     def _lend_urgency(self, job: Job) -> None:
+        self.loans += 1
         ancestors = list(job.blockers or ())
         while ancestors:
             ancestor = ancestors.pop()
-            if ancestor.has_started or ancestor.released or ancestor.urgency >= job.urgency:
+            if ancestor.released or ancestor.urgency >= job.urgency:
+                continue
+            job_ahead = ancestor if isinstance(ancestor, Job) else None
+            queue: Queue | None = None if job_ahead is None else job_ahead.queue
+            if ancestor.has_started and queue is None:  # one that is in pieces is still queued
                 continue
             ancestor.urgency = job.urgency
             if ancestor.unreleased:
                 ancestors += ancestor.blockers or ()
-            if isinstance(ancestor, Job) and ancestor.kind == DEVICE:
-                self._step_out(ancestor, False)
+            if job_ahead is not None and queue is not None:
+                queue._step_out(job_ahead, False)
                 if not ancestor.unreleased:
-                    self._step_in(ancestor, True)
+                    queue._step_in(job_ahead, True)
 
     def _step_in(self, job: Job, first: bool) -> None:
+        self._step_out(job, False)
         job.turn = self._turns.add(job, job.urgency, job.account, first)
 
     def _step_out(self, job: Job, served: bool) -> None:
         if job.turn is not None:
             self._turns.remove(job.turn, served)
             job.turn = None
+        elif job.parking is not None:
+            parked: Line = job.parking.line
+            parked.remove(job.parking)
+            job.parking = None

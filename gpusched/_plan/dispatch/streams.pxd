@@ -9,7 +9,6 @@ cdef long long STUCK_LOAD
 
 cdef class Level
 
-@cython.final
 cdef class Stream:
     cdef public object handle, index
     cdef public Level level
@@ -19,6 +18,7 @@ cdef class Stream:
 @cython.final
 cdef class Level:
     cdef public list streams, idle
+    cdef public long long rank
 
     @cython.locals(stream=Stream, best=Stream, load=cython.longlong, lightest=cython.longlong)
     cpdef Stream choose(self, double now)

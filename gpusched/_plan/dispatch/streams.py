@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Any, Final
 
 from ..graph.node import Node
 from .job import Job
@@ -37,10 +37,11 @@ class Stream:
 class Level:
     """The streams of one priority."""
 
-    __slots__ = ("idle", "streams")
+    __slots__ = ("idle", "rank", "streams")
 
-    def __init__(self, handles: Sequence[int], first_index: int) -> None:
-        self.streams = [Stream(handle, i, self) for i, handle in enumerate(handles, first_index)]
+    def __init__(self, priority: int, handles: Sequence[int], kind: Any, first_index: int) -> None:
+        self.rank = cuda_priority(priority)
+        self.streams: list[Stream] = [kind(h, i, self) for i, h in enumerate(handles, first_index)]
         self.idle = self.streams[::-1]
 
     def choose(self, now: float) -> Stream:
@@ -55,9 +56,12 @@ class Level:
 
 
 class Streams:
-    def __init__(self, handles: Sequence[Sequence[int]]) -> None:
-        """`handles` has the streams for each of `PRIORITIES`."""
-        self._levels = [Level(group, i * len(group)) for i, group in enumerate(handles)]
+    def __init__(self, handles: Sequence[Sequence[int]], kind: Any, first_index: int) -> None:
+        """`handles` has the streams for each of `PRIORITIES`, and `kind` is their class."""
+        self._levels = [
+            Level(PRIORITIES[i], group, kind, first_index + i * len(group))
+            for i, group in enumerate(handles)
+        ]
         self._lowest = PRIORITIES[0]
         self._highest = PRIORITIES[-1]
 

@@ -3,7 +3,7 @@ cimport cython
 @cython.final
 cdef class Window:
     cdef public long long largest, smallest, size, used
-    cdef long long _plain
+    cdef long long _plain, _excess
     cdef dict _by_priority
     cdef list _priorities
 

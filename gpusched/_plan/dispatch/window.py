@@ -21,12 +21,17 @@ class Window:
         self.smallest = min(SMALLEST, largest)
         self.size = self.smallest
         self.used = 0
+        self._excess = 0  # what long batches take beyond a window's worth each
         self._plain = 0  # of priority 0, which is most work and so is spared a lookup
         self._by_priority: dict[int, int] = {}
         self._priorities: list[int] = []  # its keys, in order
 
     def take(self, priority: int, weight: int) -> None:
         self.used += weight
+        if weight > self.smallest:
+            self._excess += weight - self.smallest
+        elif -weight > self.smallest:
+            self._excess += weight + self.smallest
         if not priority:
             self._plain += weight
         elif priority not in self._by_priority:
@@ -50,7 +55,7 @@ class Window:
             if other < priority or rivals >= self.smallest:
                 break
             rivals += self._by_priority[other]
-        return rivals < self.smallest and self.used - rivals < 2 * self.largest
+        return rivals < self.smallest and self.used - self._excess - rivals < 2 * self.largest
 
     def adapt(self, finished: int) -> None:
         """While work is queued: this much has finished since the event loop's last visit."""

@@ -3,7 +3,10 @@ cimport cython
 @cython.final
 cdef class Account:
     cdef readonly object tenant, key
-    cdef public long long users, queued
+    cdef public long long users, queued, in_flight, done
+    cdef public object part
+    cdef public bint is_named
+    cdef public double weight, work, device_time, queue_time, device_wait
 
 @cython.final
 cdef class Accounts:

@@ -14,12 +14,16 @@ cdef class TenantLine(Line):
     cdef Link place
     cdef Account account
 
-@cython.final
-cdef class Turns:
+cdef class Order:
+    cdef public long long top, count
+
+    cpdef Link add(self, item, priority, Account account, bint at_front)
+    cpdef remove(self, Link link, bint served)
+    cpdef best(self)
+
+cdef class Turns(Order):
     cdef dict _tiers
     cdef object _priorities
-    cdef public object top
-    cdef public long long count
 
     @cython.locals(tier=Tier, line=TenantLine)
     cpdef Link add(self, item, priority, Account account, bint at_front)
@@ -27,3 +31,5 @@ cdef class Turns:
     cpdef remove(self, Link link, bint served)
     @cython.locals(tier=Tier, line=TenantLine)
     cpdef best(self)
+    @cython.locals(line=TenantLine)
+    cpdef promote(self, Link link)

@@ -33,12 +33,30 @@ class TenantLine(Line):
         self.place: Link  # in its tier
 
 
-class Turns:
+class Order:
+    """Items in a line of some kind. `top` is the highest priority, if `count` is not 0."""
+
     def __init__(self) -> None:
-        self._tiers: dict[int, Tier] = {}
-        self._priorities: SortedList[int] = SortedList()
         self.top = 0
         self.count = 0
+
+    def add(self, item: Any, priority: int, account: Account, at_front: bool) -> Link:
+        raise NotImplementedError
+
+    def remove(self, link: Link, served: bool) -> None:
+        """Take an item out. If it was `served`, that was its tenant's turn."""
+        raise NotImplementedError
+
+    def best(self) -> Any:
+        """Whose turn it is. `count` must not be 0."""
+        raise NotImplementedError
+
+
+class Turns(Order):
+    def __init__(self) -> None:
+        Order.__init__(self)
+        self._tiers: dict[int, Tier] = {}
+        self._priorities: SortedList[int] = SortedList()
 
     def add(self, item: Any, priority: int, account: Account, at_front: bool) -> Link:
         tier = self._tiers.get(priority)
@@ -54,7 +72,6 @@ class Turns:
         return line.add(item, at_front)
 
     def remove(self, link: Link, served: bool) -> None:
-        """Take an item out. If it was `served`, that was its tenant's turn."""
         line: TenantLine = link.line
         tier = line.tier
         line.remove(link)
@@ -69,8 +86,13 @@ class Turns:
             self._priorities.remove(tier.priority)
             self.top = self._priorities[-1] if self._tiers else 0
 
+    def promote(self, link: Link) -> None:
+        """Give the item's tenant the next turn at its priority."""
+        line: TenantLine = link.line
+        line.tier.remove(line.place)
+        line.place = line.tier.add(line, True)
+
     def best(self) -> Any:
-        """Whose turn it is. The line must not be empty."""
         tier = self._tiers[self.top]
         line: TenantLine = tier.front()
         return line.front()

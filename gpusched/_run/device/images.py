@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from ...backend import Capability
 from ..plugins.choice import Chosen
 from .kernels import LoadedKernel
 from .starting_values import fill_variables
+
+Quiet = Callable[[], AbstractContextManager[object]]
 
 
 class LoadedImage:
@@ -48,12 +51,15 @@ class LoadedModule:
 
 
 class Images:
-    def __init__(self, chosen: Chosen, place: Place, on_unused: Callable[[], object]) -> None:
+    def __init__(
+        self, chosen: Chosen, place: Place, on_unused: Callable[[], object], quiet_moment: Quiet
+    ) -> None:
         """`on_unused` is called by a finalizer, when there is something for `unload_unused`."""
         self._chosen = chosen
         self._backend = chosen.backend
         self._place = place
         self._on_unused = on_unused
+        self._quiet_moment = quiet_moment
         device, takes_cubin = chosen.device, Capability.CUBIN in chosen.backend.capabilities
         self._target = Target(device.compute_capability, device.driver_version, takes_cubin)
         self._handles: dict[weakref.ref[LoadedImage], Any] = {}
@@ -152,7 +158,8 @@ class Images:
 
     def _load_image(self, built: Build) -> LoadedImage:
         try:
-            image = LoadedImage(built, *self._backend.load_module(built.image))
+            with self._quiet_moment():
+                image = LoadedImage(built, *self._backend.load_module(built.image))
         except CompileError as error:
             error.diagnostics = error.diagnostics or parse_log(error.log)
             raise

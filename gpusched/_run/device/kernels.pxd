@@ -2,14 +2,18 @@ cimport cython
 
 from ..._guard.binding cimport Binder
 
+cdef class LoadedKernel
+
 @cython.final
 cdef class LaunchPlan:
-    cdef public object kernel, config, attrs, prepared
+    cdef public LoadedKernel kernel
+    cdef public object config, attrs, prepared, serial
+    cdef public dict estimates
 
 @cython.final
 cdef class LoadedKernel:
     cdef public Binder binder
-    cdef public object module, info, name
+    cdef public object module, info, name, serial, numbers_in
     cdef dict _plans, _cluster_counts
     cdef tuple _last_key
     cdef LaunchPlan _last_plan

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from math import prod
+from operator import itemgetter
 from typing import Any, Final
 
 from ..._describe.attributes import LaunchAttributes, encode
 from ..._describe.dimensions import as_dim3, as_integer
 from ..._describe.info import DeviceInfo, KernelInfo
+from ..._describe.parameters import CType, Kind
 from ..._guard.attribute_support import required_capabilities
 from ..._guard.binding import Binder
 from ..._guard.clusters import cluster_of
 from ..._guard.geometry import resolve_geometry
+from ..._guard.occupancy import occupancy
 from ..._guard.validation import LaunchConfig, as_attributes, validate_launch
 from ..._guard.views import Place
 from ...backend import LaunchSpec
 from ..plugins.choice import Chosen
 
 MAX_PLANS: Final = 512
+
+_serials = itertools.count()
 
 
 class NeedsClusterCount(Exception):
@@ -36,13 +43,18 @@ class LaunchPlan:
     events, and each launch prepares its own.
     """
 
-    __slots__ = ("attrs", "config", "kernel", "prepared")
+    __slots__ = ("attrs", "config", "estimates", "kernel", "prepared", "serial")
 
     def __init__(self, kernel: LoadedKernel, config: LaunchConfig | None) -> None:
         self.kernel = kernel
         self.config = config
         self.attrs = (config.attrs or None) if config else None
         self.prepared: Any = None
+        self.estimates: dict[int, Any] = {}  # of its time, for each part of the device
+        # Equal for launches of one kernel at one size, and keeps no module loaded.
+        self.serial = hash(
+            (kernel.serial, config and (config.grid, config.block, config.shared_bytes))
+        )
         if config is not None and not _names_objects(self.attrs):
             self.prepared = self.prepare()
 
@@ -60,9 +72,19 @@ class LaunchPlan:
         encoded = encode(attrs, window=window, events=events, dependent=eager) if attrs else b""
         return self.kernel.prepare(self.config, encoded)
 
+    def multiprocessors_filled(self) -> float:
+        """How many it would take to hold all its blocks at once."""
+        assert self.config is not None
+        return prod(self.config.grid) / max(self.kernel.occupancy(self.config), 1)
+
 
 def _names_objects(attrs: LaunchAttributes | None) -> bool:
     return attrs is not None and (attrs._window_array is not None or bool(attrs._events))
+
+
+def _is_number(ctype: CType) -> bool:
+    """Where only a size is known, eight bytes count too: at worst each array gets an estimate."""
+    return ctype.kind is not Kind.POINTER and ctype.size <= 64
 
 
 class LoadedKernel:
@@ -72,6 +94,12 @@ class LoadedKernel:
         self.module = module
         self.info = info
         self.name = info.name
+        self.serial = next(_serials)
+        # The arguments that its time may depend on. Addresses are not among them.
+        numbers = [p for p in info.parameters if _is_number(p.type)]
+        self.numbers_in = itemgetter(
+            *[slice(p.offset, p.offset + p.type.size) for p in numbers] or [slice(0)]
+        )
         self.binder = Binder(info.name, info.parameters, place)
         self._function = function
         self._chosen = chosen
@@ -131,6 +159,9 @@ class LoadedKernel:
             _remember(self._plans, config, plan)
             _remember(self._plans, key, plan)
         return plan
+
+    def occupancy(self, config: LaunchConfig) -> int:
+        return occupancy(self.info, self._device, config.block, config.shared_bytes)
 
     def forget_plans(self) -> None:
         self._plans.clear()  # they refer back to this, and would delay its module's unloading

@@ -16,7 +16,7 @@ from ..aio.future import Future
 from ..aio.loops import Loop
 from ..aio.workers import Workers
 from ..plugins.choice import Chosen
-from .images import Images, LoadedModule, Variable
+from .images import Images, LoadedModule, Quiet, Variable
 from .kernels import LoadedKernel
 
 MAX_UNUSED_MODULES = 64
@@ -43,11 +43,14 @@ class Loader:
         loop: Loop,
         workers: Workers,
         drained: Callable[[], Future[None]],
+        quiet_moment: Quiet,
     ) -> None:
         """`drained` is done once all the work admitted so far has finished."""
         self._workers = workers
         self._drained = drained
-        self._images = Images(chosen, place, partial(loop.call_from_anywhere, self._plan_unloading))
+        self._images = Images(
+            chosen, place, partial(loop.call_from_anywhere, self._plan_unloading), quiet_moment
+        )
         self._entries: dict[str, Entry] = {}
         self._dropped: deque[str] = deque()  # written by finalizers
         self._unused: OrderedDict[str, None] = OrderedDict()

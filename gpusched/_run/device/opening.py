@@ -5,13 +5,17 @@ from __future__ import annotations
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from ..._describe.errors import BackendUnavailable, ValidationError, renewed
 from ..._plan.dispatch.streams import PRIORITIES, cuda_priority
+from ..._plan.timing.parts import Layout
 from ...backend import Backend, Capability, Pump
+from ...backend._pump import MeasuringPump
 from .. import process
-from ..options import Settings
 from ..plugins.choice import Chosen, Plugins
+from ..settings import Settings
+from .layout import lay_out
 from .threaded_pump import ThreadedPump
 
 _used_backends: weakref.WeakSet[Backend] = weakref.WeakSet()
@@ -48,17 +52,37 @@ class OpenDevice:
             self._streams: list[int] = []
             undo.callback(self._destroy_streams)
             with backend.attached():
-                self.streams = [
-                    [self._stream(priority, settings) for _ in range(settings.streams)]
-                    for priority in PRIORITIES
-                ]
-                self.import_stream = self._stream(0, settings)  # DLPack exporters wait on it
                 own_pump = backend.create_pump(timing=settings.timing)
-            self.pump: Pump = own_pump or ThreadedPump(backend, timing=settings.timing)
+                self.pump: Pump = own_pump or ThreadedPump(backend, timing=settings.timing)
+                undo.callback(self.pump.close)
+                self._lay_out(settings)
+            if settings.sync_policy == "spin" and isinstance(self.pump, MeasuringPump):
+                self.pump.spin()
             self._undo = undo.pop_all()
 
-    def _stream(self, priority: int, settings: Settings) -> int:
-        stream = self.chosen.backend.create_stream(cuda_priority(priority), settings.sync_policy)
+    def _lay_out(self, settings: Settings) -> None:
+        backend, count = self.chosen.backend, settings.streams
+        create = partial(self.create_stream, sync_policy=settings.sync_policy)
+        own = [
+            share.multiprocessors for share in settings.tenants.values() if share.multiprocessors
+        ]
+        self.is_timed = backend.runs_in_real_time and isinstance(self.pump, MeasuringPump)
+        if own and not self.is_timed:  # only the timed dispatcher keeps parts apart
+            Backend.partition(backend, own)
+        self.sizes = list(backend.partition(own)) if own else [self.chosen.device.sm_count]
+        if self.is_timed:
+            self.layouts = lay_out(self.sizes, count, create)
+        else:
+            streams = [[create(None, priority) for _ in range(count)] for priority in PRIORITIES]
+            self.layouts = [Layout(1.0, streams, 0)]
+        self.import_stream = create(None, 0)  # DLPack exporters wait on it
+
+    def create_stream(self, partition: int | None, priority: int, sync_policy: str | None) -> int:
+        backend, rank = self.chosen.backend, cuda_priority(priority)
+        if partition is None:
+            stream = backend.create_stream(rank, sync_policy)
+        else:
+            stream = backend.create_partition_stream(partition, rank, sync_policy)
         self._streams.append(stream)
         return stream
 
@@ -69,7 +93,6 @@ class OpenDevice:
                 backend.destroy_stream(stream)
 
     def close(self) -> None:
-        self.pump.close()
         self._undo.close()
 
 

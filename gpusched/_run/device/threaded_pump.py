@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import threading
 import time
 from collections import deque
@@ -12,9 +13,9 @@ from typing import NamedTuple
 
 from ..._describe.errors import DeviceFault, GpuSchedError, translated
 from ...backend import Backend, Command, Opcode
+from .lookout import Lookout, Stopwatch
 
-SHORTEST_NAP = 0.00005
-LONGEST_NAP = 0.001
+SPINNING_LINGER = 0.02
 CLOSING_PATIENCE = 1.0
 ISSUES_PER_SWEEP = 64
 
@@ -26,12 +27,7 @@ class Posted(NamedTuple):
     commands: Sequence[Command] = ()
     waits: Sequence[int] = ()
     producers: Sequence[int] = ()
-
-
-class Flight(NamedTuple):
-    ticket: int
-    event: int
-    start_event: int | None
+    stopwatch: Stopwatch | None = None
 
 
 class ThreadedPump:
@@ -42,11 +38,13 @@ class ThreadedPump:
     def __init__(self, backend: Backend, *, timing: bool) -> None:
         self._backend = backend
         self._timing = timing
-        self._last_ticket = 0
+        self._last_ticket = self._reported = 0
+        self._spins = False
+        self._lookout = Lookout(backend)
+        self._last_times: list[tuple[float, float, int]] = []
 
         self._jobs: deque[Posted] = deque()
-        self._finished: deque[int] = deque()
-        self._times: dict[int, tuple[float, float]] = {}
+        self._finished = self._lookout.finished
         self._failure: tuple[int, GpuSchedError] | None = None
         self._skip: set[int] = set()
         self._mail = threading.Event()
@@ -57,10 +55,7 @@ class ThreadedPump:
         os.set_blocking(self._readable, False)
 
         # The thread's alone.
-        self._by_stream: dict[int, deque[Flight]] = {}
-        self._watches: dict[int, int] = {}
-        self._events: dict[int, int] = {}
-        self._spare_events: list[int] = []
+        self._events = self._lookout.plain_events
         self._producers: dict[int, tuple[int, int]] = {}  # stream -> event, last ticket it covers
         self._followed: dict[tuple[int, int], int] = {}  # (stream, producer) -> that ticket
 
@@ -81,6 +76,23 @@ class ThreadedPump:
             Posted(self._run, self._last_ticket + 1, stream, commands, waits, handles)
         )
 
+    def submit_timed(
+        self,
+        stream: int,
+        commands: Sequence[Command],
+        waits: Sequence[int],
+        producers: Sequence[tuple[int, object]],
+        forecast: float,
+        spares_events: bool,
+    ) -> int:
+        ticket, handles = self._last_ticket + 1, [handle for handle, _ in producers]
+        stopwatch = Stopwatch(forecast, self._timing and spares_events)
+        return self._post(Posted(self._run, ticket, stream, commands, waits, handles, stopwatch))
+
+    def follow(self, producers: Sequence[tuple[int, object]]) -> int:
+        handles = [handle for handle, _ in producers]
+        return self._post(Posted(self._follow, self._last_ticket + 1, 0, (), (), handles))
+
     def signal(self, stream: int, waits: Sequence[int]) -> int:
         return self._post(Posted(self._signal, self._last_ticket + 1, stream, (), waits))
 
@@ -95,10 +107,20 @@ class ThreadedPump:
         return job.ticket
 
     def poll(self) -> list[int]:
-        return [self._finished.popleft() for _ in range(len(self._finished))]
+        tickets = [self._finished.popleft() for _ in range(len(self._finished))]
+        self._reported += len(tickets)
+        seen = self._lookout.seen
+        self._last_times = [seen.pop(each) for each in tickets if each in seen] if seen else []
+        return tickets
+
+    def times(self) -> list[tuple[float, float, int]]:
+        return self._last_times
+
+    def spin(self) -> None:
+        self._spins = True
 
     def device_time(self, ticket: int) -> tuple[float, float] | None:
-        return self._times.pop(ticket, None)
+        return self._lookout.timed.pop(ticket, None)
 
     def failure(self) -> tuple[int, GpuSchedError] | None:
         return self._failure
@@ -114,6 +136,9 @@ class ThreadedPump:
         return self._readable
 
     def rest(self) -> bool:
+        if self._spins and self._reported < self._last_ticket:
+            self._loop_asleep = False
+            return False
         with suppress(BlockingIOError):
             os.read(self._readable, 64)
         # The thread adds news and then reads this flag. We do the opposite, so one sees the other.
@@ -163,17 +188,27 @@ class ThreadedPump:
                 last_news = time.perf_counter()
             if issued:
                 continue
-            nap = min(max((time.perf_counter() - last_news) / 4, SHORTEST_NAP), LONGEST_NAP)
-            self._mail.wait(nap if self._events or self._watches else None)
+            nap = self._lookout.nap(last_news)
+            if self._spins and (nap or time.perf_counter() - last_news < SPINNING_LINGER):
+                if nap:
+                    self._wake_loop()
+                select.select((), (), (), 0)  # lets go of the GIL, and returns at once
+            else:
+                self._mail.wait(nap)
 
     def _run(self, job: Posted) -> None:
-        start_event = None
+        start_event, stopwatch = None, job.stopwatch
         self._wait_for_jobs(job)  # even a refused job keeps its place, so this may not fail
         try:
             if job.ticket not in self._skip:
                 for producer in job.producers:
                     self._wait_for_producer(job, producer)
-                start_event = self._record(job.target) if self._timing else None
+                if stopwatch is not None and (job.waits or job.producers):
+                    stopwatch.gate = self._events.record(job.target)
+                if self._timing and not (stopwatch and stopwatch.replaces_events):
+                    start_event = self._lookout.timing_events.record(job.target)
+                if stopwatch is not None:
+                    stopwatch.earliest = time.perf_counter()
                 for command in job.commands:
                     self._execute(job.target, command)
         except DeviceFault:
@@ -181,11 +216,10 @@ class ThreadedPump:
         except Exception as error:
             self._fail(job.ticket, error)
         self._skip.discard(job.ticket)
-
-        event = self._events[job.ticket] = self._record(job.target)
-        self._by_stream.setdefault(job.target, deque()).append(
-            Flight(job.ticket, event, start_event)
-        )
+        if stopwatch is not None:  # the driver may have stalled over it, or else this thread did
+            stopwatch.latest = time.perf_counter()
+            stopwatch.earliest = stopwatch.earliest or stopwatch.latest
+        self._lookout.add(job.target, job.ticket, start_event, stopwatch)
 
     def _execute(self, stream: int, command: Command) -> None:
         if command[0] == Opcode.LAUNCH:
@@ -208,23 +242,35 @@ class ThreadedPump:
         self._finished.append(job.ticket)
 
     def _watch(self, job: Posted) -> None:
-        self._watches[job.ticket] = job.target
+        self._lookout.watch(job.ticket, [job.target], are_ours=False)
+
+    def _follow(self, job: Posted) -> None:
+        events = []
+        try:
+            for producer in job.producers:
+                self._check_not_capturing(producer)
+                events.append(self._events.record(producer))
+        except DeviceFault:
+            raise
+        except Exception as error:
+            self._fail(job.ticket, error)
+        self._lookout.watch(job.ticket, events, are_ours=True)
 
     def _wait_for_jobs(self, job: Posted) -> None:
         for ticket in job.waits:
-            if ticket in self._events:
-                self._backend.wait(job.target, self._events[ticket])
+            if (event := self._lookout.events.get(ticket)) is not None:
+                self._backend.wait(job.target, event)
 
     def _wait_for_producer(self, job: Posted, producer: int) -> None:
         # One event serves every job submitted before it was recorded, and one wait each stream.
         if job.ticket <= self._followed.get((job.target, producer), 0):
             return
         if producer in self._producers and job.ticket > self._producers[producer][1]:
-            self._spare_events.append(self._producers.pop(producer)[0])
+            self._events.spare.append(self._producers.pop(producer)[0])
         if producer not in self._producers:
             covers = self._last_ticket
             self._check_not_capturing(producer)
-            self._producers[producer] = self._record(producer), covers
+            self._producers[producer] = self._events.record(producer), covers
         event, covers = self._producers[producer]
         self._backend.wait(job.target, event)
         self._followed[job.target, producer] = covers
@@ -235,40 +281,15 @@ class ThreadedPump:
                 "a stream that it must be ordered with is being captured in a graph"
             )
 
-    def _record(self, stream: int) -> int:
-        if not self._spare_events:
-            self._spare_events.append(self._backend.create_event(timing=self._timing))
-        self._backend.record(stream, self._spare_events[-1])
-        return self._spare_events.pop()
-
     def _sweep(self) -> None:
-        for flights in self._by_stream.values():
-            # A query may cost a handoff of the GIL, and the last event speaks for the whole stream.
-            all_done = len(flights) > 2 and self._backend.query(flights[-1].event)
-            while flights and (all_done or self._backend.query(flights[0].event)):
-                self._land(flights.popleft())
-        for ticket, event in list(self._watches.items()):
-            if self._backend.query(event):
-                del self._watches[ticket]
-                self._finished.append(ticket)
+        self._lookout.sweep()
         if not self._jobs:
-            self._spare_events += [event for event, _ in self._producers.values()]
+            self._events.spare += [event for event, _ in self._producers.values()]
             self._producers.clear()
             self._followed.clear()
 
-    def _land(self, flight: Flight) -> None:
-        if flight.start_event is not None:
-            seconds = self._backend.elapsed(flight.start_event, flight.event)
-            self._times[flight.ticket] = time.perf_counter() - seconds, seconds
-            self._spare_events.append(flight.start_event)
-        self._spare_events.append(self._events.pop(flight.ticket))
-        self._finished.append(flight.ticket)
-
     def _destroy_events(self) -> None:
-        events = self._spare_events + [event for event, _ in self._producers.values()]
-        for flights in self._by_stream.values():
-            events += [event for flight in flights for event in flight[1:] if event is not None]
-        for event in events:
+        for event in self._lookout.all_events() + [event for event, _ in self._producers.values()]:
             self._backend.destroy_event(event)
 
     def _is_faulted(self) -> bool:

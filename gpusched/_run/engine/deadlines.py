@@ -12,7 +12,7 @@ from .op import Op
 
 
 class Deadlines:
-    def __init__(self, loop: Loop, expire: Callable[[Op], None]) -> None:
+    def __init__(self, loop: Loop, expire: Callable[[Op, float], None]) -> None:
         self._loop = loop
         self._expire = expire
         self._ops: SortedList[tuple[float, int, Op]] = SortedList()
@@ -44,7 +44,7 @@ class Deadlines:
         self._cancel_timer = None
         now = max(perf_counter(), self._set_for)  # the loop's clock may run ahead of ours
         while self._ops and self._ops[0][0] <= now:
-            op = self._ops[0][2]
+            due, _, op = self._ops[0]
             self.remove(op)
-            self._expire(op)
+            self._expire(op, due)
         self._set_timer()

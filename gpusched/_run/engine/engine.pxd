@@ -3,6 +3,7 @@ cimport cython
 from ..._plan.capacity cimport Capacity
 from ..._plan.dispatch.dispatcher cimport Dispatcher
 from ..._plan.dispatch.streams cimport Stream, waits
+from ..._plan.dispatch.window cimport Window
 from ..._plan.fairness.accounts cimport Account, Accounts
 from ..._plan.graph.graph cimport Graph
 from ..._plan.graph.node cimport Node
@@ -10,6 +11,7 @@ from ..aio.waiters cimport Waiter
 from ..work.base cimport StagedWork, Work
 from .ledger cimport Ledger
 from .op cimport HostStep, Op, new_op
+from .timekeeper cimport Timekeeper
 
 cdef object DONE, QUEUED, perf_counter
 
@@ -22,6 +24,7 @@ cdef class Engine:
     cdef readonly object reporter, snapshots, drains, refusal
     cdef readonly bint is_halted
     cdef Dispatcher _dispatcher
+    cdef Timekeeper _timekeeper
     cdef dict _watches
     cdef object _deadlines, _failures, _steps, _pump, _on_fault, _on_bug, _draining
     cdef bint _is_observed, _is_timing
@@ -29,18 +32,18 @@ cdef class Engine:
     @cython.locals(now=double, op=Op)
     cpdef Op admit(
         self, Work work, long long priority, tenant, Account account, after, deadline,
-        int audience, Waiter caller,
+        int audience, Waiter caller, double finish_by=*,
     )
-    @cython.locals(now=double)
+    @cython.locals(now=double, timekeeper=Timekeeper)
     cpdef bint visit(self)
     cpdef check_open(self)
-    @cython.locals(graph=Graph)
+    @cython.locals(graph=Graph, late=list)
     cdef _advance(self, double now)
     @cython.locals(op=Op)
     cdef bint _hand_over_next(self, double now)
-    @cython.locals(work=Work, stream=Stream, overlaps=bint)
+    @cython.locals(work=Work, stream=Stream, overlaps=bint, is_first=bint, timekeeper=Timekeeper)
     cdef _hand_over(self, Op op, double now)
-    @cython.locals(flights=dict, op=Op, weight=cython.longlong)
+    @cython.locals(flights=dict, op=Op, used=cython.longlong, timekeeper=Timekeeper, window=Window)
     cdef _complete(self, tickets, double now)
     @cython.locals(op=Op)
     cdef _retire(self, Node node, double now)

@@ -31,13 +31,16 @@ from .ledger import Ledger
 from .op import DONE, QUEUED, HostStep, Op, new_op
 from .reporting import Reporter
 from .steps import HostSteps
+from .timekeeper import Timekeeper
 
 
 class Engine:
     def __init__(
         self,
         graph: Graph,
+        accounts: Accounts,
         dispatcher: Dispatcher,
+        timekeeper: Timekeeper | None,
         capacity: Capacity,
         pump: Pump,
         loop: Loop,
@@ -48,7 +51,7 @@ class Engine:
     ) -> None:
         self.graph = graph
         self.capacity = capacity
-        self.accounts = Accounts()
+        self.accounts = accounts
         self.reporter = reporter
         self.snapshots = Snapshots()
         self.drains = Drains(graph, loop)
@@ -57,6 +60,9 @@ class Engine:
         self._failures = Failures(graph, dispatcher, self.ledger)
         self._steps = HostSteps(graph, self.ledger, self._failures, workers, self.enter)
         self._dispatcher = dispatcher
+        self._timekeeper = timekeeper
+        if timekeeper is not None:
+            timekeeper.on_timer = self.review
         self._pump = pump
         self._on_fault = on_fault
         self._on_bug = on_bug
@@ -79,6 +85,7 @@ class Engine:
         deadline: float | None,
         audience: int,
         caller: Waiter | None,
+        finish_by: float = 0.0,
     ) -> Op:
         """Put work last in the order. Its account is open, and a user's has its place."""
         now = perf_counter()
@@ -86,24 +93,29 @@ class Engine:
         op.tenant = tenant
         op.after = after
         op.caller = caller
+        op.finish_by = finish_by
         self.ledger.open(op, now)
         if self.refusal is not None and self.is_halted:  # a marker, for a launch that broke it
             self._failures.halt_one(op, self.refusal)
             return op
         try:
+            if self._timekeeper is not None and work.uses_stream:
+                op.estimate = work.estimate(self._timekeeper.forecasts, account.part)
             if isinstance(work, StagedWork):
                 self._steps.add_before(op, work)
-                self._dispatcher.admit(op)
+                self._dispatcher.admit(op, now)
                 self._steps.add_after(op, work)
-            elif self._dispatcher.admit(op):
+            elif self._dispatcher.admit(op, now):
                 self._hand_over(op, now)
-                if not self.capacity.waiting and not self._is_observed:
+                if op.released and not self.capacity.waiting and not self._is_observed:
                     return op
             if op.state is QUEUED:
                 op.hide()
             self._advance(now)
             if deadline is not None and op.state is QUEUED:
-                self._deadlines.add(op, deadline)
+                op.leave_by = deadline
+                last_start = self._dispatcher.last_start(op) if finish_by else deadline
+                self._deadlines.add(op, min(deadline, last_start))
         except BaseException as bug:
             self._on_bug(bug)
         return op
@@ -113,15 +125,18 @@ class Engine:
         try:
             tickets = self._pump.poll()
             failure = self._pump.failure()  # asked second, so that no refused job passes for done
-            if failure is None and not tickets:
+            timekeeper = self._timekeeper
+            if failure is None and not tickets and (timekeeper is None or not timekeeper.is_due()):
                 return self._pump.rest()
             if failure is not None and isinstance(failure[1], DeviceFault):
                 self._on_fault(failure[1])
                 return True
-            if failure is not None:
+            if failure is not None and (timekeeper is None or not timekeeper.refused(failure[0])):
                 self._failures.refused(self._pump, failure[0], failure[1])
             now = perf_counter()
-            self._complete(tickets, now)
+            if tickets:
+                self._complete(tickets, now)
+            self._dispatcher.review(now)
             self._advance(now)
         except BaseException as bug:
             self._on_bug(bug)
@@ -133,9 +148,14 @@ class Engine:
             return
         try:
             action(*args)
-            self._advance(perf_counter())
+            self._dispatcher.review(now := perf_counter())
+            self._advance(now)
         except BaseException as bug:
             self._on_bug(bug)
+
+    def review(self) -> None:
+        """Do what the passing of time has made possible."""
+        self.enter(lambda: None)
 
     # For callers
 
@@ -158,8 +178,16 @@ class Engine:
         op.failure.tell(self.graph.serial)
         return renewed(op.failure.error)
 
-    def _expire(self, op: Op) -> None:
-        self.enter(self._failures.expire, op)
+    def _expire(self, op: Op, due: float) -> None:
+        if op.finish_by and (op.leave_by == op.finish_by <= due or self._is_late(op)):
+            self.enter(self._failures.give_up, op)
+        elif due < op.leave_by:  # it may yet find the device idle
+            self._deadlines.add(op, op.leave_by)
+        else:
+            self.enter(self._failures.expire, op)
+
+    def _is_late(self, op: Op) -> bool:
+        return self._dispatcher.is_late(op, perf_counter())
 
     # The end
 
@@ -174,6 +202,8 @@ class Engine:
         """Give each op its own error, and any other waiter `error`."""
         self.is_halted = True
         self._deadlines.stop()
+        if self._timekeeper is not None:
+            self._timekeeper.halt()
         self._failures.halt(error_for)
         self.drains.fail_all(error)
         self.reporter.deliver()
@@ -188,7 +218,7 @@ class Engine:
 
     def _advance(self, now: float) -> None:
         """Do everything that has become possible."""
-        graph = self.graph
+        graph, late = self.graph, self._dispatcher.late
         while not self.is_halted:
             if graph.finished:
                 finished, graph.finished = graph.finished, []
@@ -196,11 +226,15 @@ class Engine:
                     self._retire(node, now)
             elif graph.doomed:
                 self._failures.fail_dependent(*graph.doomed.pop())
+            elif late:
+                self._failures.give_up(late.pop())  # type: ignore[arg-type]
             elif graph.runnable:
                 self._steps.start(graph.runnable.pop())
-            elif not (self._hand_over_next(now) or graph.doomed or graph.tidy()):
+            elif not (self._hand_over_next(now) or graph.doomed or late or graph.tidy()):
                 break
 
+        if self._timekeeper is not None and not self.is_halted:
+            self._timekeeper.arrange(now)
         if self.capacity.waiting:
             self.capacity.grant()
         if self._draining:
@@ -212,7 +246,7 @@ class Engine:
         op: Any = self._dispatcher.next(now)
         if op is None:
             return False
-        if op.is_abandoned():
+        if op.state is QUEUED and op.is_abandoned():
             self._failures.abandon(op)
         else:
             self._hand_over(op, now)
@@ -225,27 +259,39 @@ class Engine:
             stream = self._dispatcher.choose_stream(op, now)
             handle = stream.handle
             overlaps = work.may_overlap and follows_only_the_tail(op, stream)
-        self.ledger.start(op, now)  # first, so that it stays held if the pump raises
-        ticket = work.issue(self._pump, handle, waits(op, stream), overlaps)
+        is_first = op.state is QUEUED  # of its pieces, if it goes in several
+        if is_first:
+            self.ledger.start(op, now)  # first, so that it stays held if the pump raises
+        timekeeper = self._timekeeper if stream is not None else None
+        if timekeeper is None:
+            ticket = work.issue(self._pump, handle, waits(op, stream), overlaps)
+        else:
+            ticket = timekeeper.issue(op, handle, waits(op, stream), overlaps)
         self.ledger.add_flight(op, ticket, now)
-        if self._is_observed:
+        if self._is_observed and is_first:
             self.reporter.handed_over(op, stream, self.ledger.flights)
-        self._dispatcher.hand_over(op, stream, ticket, now)
+        if timekeeper is None or not timekeeper.took_piece(op, ticket, now):
+            self._dispatcher.hand_over(op, stream, ticket, now)
 
     def _complete(self, tickets: list[int], now: float) -> None:
-        flights, weight = self.ledger.flights, 0
-        oldest = next(iter(flights), None)
+        flights, timekeeper, window = self.ledger.flights, self._timekeeper, self._dispatcher.window
+        oldest, used = next(iter(flights), None), window.used
+        if timekeeper is not None:
+            timekeeper.measure(flights)
         for ticket in tickets:
-            op = flights.pop(ticket)
-            weight += op.weight
-            if self._is_timing:
-                op.device_span = self._pump.device_time(ticket)
+            op = flights.pop(ticket, None)
+            if op is not None and self._is_timing:
+                op.add_device_span(self._pump.device_time(ticket))
+            if op is None or op.ticket != ticket:
+                assert timekeeper is not None
+                timekeeper.complete(ticket, now)
+                continue
             if op.stream is None and not op.is_settled():  # a marker waits for no predecessor
                 self.ledger.settle(op, DONE, now)
             self._dispatcher.complete(op, now)
         if oldest not in flights:
             self.ledger.oldest_flight_since = now
-        self._dispatcher.end_visit(weight)
+        self._dispatcher.end_visit(used - window.used)
 
     def _retire(self, node: Node, now: float) -> None:
         """An op is over when the last of its nodes has finished."""

@@ -41,6 +41,16 @@ class Failures:
         message = f"{op.name} was still queued at its queue_timeout, after {waited:.3g} s."
         self.fail(op, QueueTimeout(message))
 
+    def give_up(self, op: Op) -> None:
+        waited, left = perf_counter() - op.queued_at, max(op.finish_by - perf_counter(), 0)
+        self.fail(
+            op,
+            QueueTimeout(
+                f"{op.name} could not meet its finish_within, and did not run. It had been queued "
+                f"for {waited:.3g} s, and had {left:.3g} s left."
+            ),
+        )
+
     def close_queue(self) -> None:
         for op in list(self._ledger.live):
             if op.state is QUEUED and op.audience != INTERNAL:
@@ -96,7 +106,8 @@ class Failures:
                     self._graph.heal(op)
                 else:
                     self.fail_dependent(op, cause)
-                    skip.append(later)
+            if later > ticket and op.failure is not None:  # it may be a later piece of a failed op
+                skip.append(later)
         pump.resume(skip)
 
     def halt(self, error_for: Callable[[Op], GpuSchedError]) -> None:

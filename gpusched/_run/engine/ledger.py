@@ -33,6 +33,9 @@ class Ledger:
     def start(self, op: Op, now: float) -> None:
         op.move_to(RUNNING)
         op.handed_at = now
+        if op.audience != INTERNAL:
+            op.account.in_flight += 1
+            op.account.queue_time += now - op.queued_at
         self._leave_queue(op)
 
     def add_flight(self, op: Op, ticket: int, now: float) -> None:
@@ -49,8 +52,11 @@ class Ledger:
             self._leave_queue(op)
         if op.audience == INTERNAL:
             return
+        if not was_queued:
+            op.account.in_flight -= 1
         if state is DONE:
             self.done += 1
+            op.account.done += 1
             if op.work is not None and (op.audience == AWAITED or op.audience == SUBMITTED):
                 op.result = op.work.result
         if state is not DONE or self._is_observed:
@@ -65,6 +71,7 @@ class Ledger:
         self._accounts.close(op.account)
         op.account = self._accounts.anonymous  # the hazards may hold the op for a long time
         op.work = op.tenant = op.step_before = None
+        op.producers = ()
         if isinstance(work, StagedWork):
             self._capacity.free_staging(work.staged_bytes)
         work.let_go()

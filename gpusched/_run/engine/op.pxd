@@ -22,7 +22,7 @@ cdef class Op(Job):
     cdef public Work work
     cdef public HostStep step_before, step_after
     cdef public Waiter caller
-    cdef public double handed_at, settled_at
+    cdef public double handed_at, settled_at, leave_by
     cdef public object name, state, tenant, deadline, waiters, result, device_span
 
     cdef init_op(self, Work work, long long priority, Account account, int audience)

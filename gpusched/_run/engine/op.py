@@ -63,6 +63,7 @@ class Op(Job):
         "deadline",
         "device_span",
         "handed_at",
+        "leave_by",
         "name",
         "open_nodes",
         "result",
@@ -79,11 +80,15 @@ class Op(Job):
         self.init_job(work.spans, priority, account, 0.0)
         self.weight = work.weight
         self.is_cooperative = work.is_cooperative
+        self.is_divisible = work.is_divisible
+        self.is_eager = work.is_eager
+        self.producers = work.producers
         self.name = work.name
         self.state: LaunchState = QUEUED
         self.audience = audience
         self.tenant: Hashable = None  # as it was given: the account's may be merely equal
-        self.deadline: float | None = None  # for leaving the queue
+        self.leave_by = 0.0  # the queue, if it has a limit
+        self.deadline: float | None = None  # when to look whether it still can
 
         self.work: Work | None = work
         self.step_before: HostStep | None = None
@@ -116,6 +121,12 @@ class Op(Job):
     def is_reading_inputs(self) -> bool:
         step = self.step_before
         return step is not None and step.is_pending and self.state is QUEUED
+
+    def add_device_span(self, span: tuple[float, float] | None) -> None:
+        """The start and seconds of the op, or of one more of its pieces."""
+        if span is not None and self.device_span is not None:
+            span = min(span[0], self.device_span[0]), span[1] + self.device_span[1]
+        self.device_span = span or self.device_span
 
     def set_caller(self, caller: Waiter | None) -> None:
         self.caller = caller

@@ -56,7 +56,9 @@ class Reporter:
         for observer in tuple(self._observers):
             try:
                 getattr(observer, method)(self._scheduler, *news)
-            except Exception:
+            except (KeyboardInterrupt, SystemExit):
+                raise
+            except BaseException:  # such as the CancelledError of a future that it asked
                 logger.exception("The observer %s failed, and is dropped.", type(observer).__name__)
                 self._observers.remove(observer)
 
@@ -76,6 +78,8 @@ def _record(op: Op, stream: Stream | None, follows: tuple[int, ...]) -> LaunchRe
         follows=follows,
         device_start=device_start,
         device_time=device_time,
+        device_wait=op.device_wait if op.device_wait >= 0 else None,
+        charged_time=op.charged if op.charged >= 0 else None,
         error=op.failure.error if op.failure else None,
     )
 

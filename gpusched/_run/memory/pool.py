@@ -7,6 +7,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ..._describe.errors import OutOfMemory
@@ -46,6 +47,7 @@ class Pool:
         self._spare: dict[int, list[Block]] = {}  # by size, least recently used first
         self._exported: list[Block] = []
         self.on_untidy: Callable[[], object] = lambda: None
+        self.quiet_moment: Callable[[], AbstractContextManager[object]] = nullcontext  # to free in
         self.used = 0
         self.spare = 0
 
@@ -161,8 +163,9 @@ class Pool:
                 self._collect()
                 while self.spare > max(keep, 0):
                     surplus.append(self._pop_spare(next(iter(self._spare))))
-            for block in surplus:
-                self._backend.free(block.address, host=self._host)
+            with self.quiet_moment() if surplus else nullcontext():
+                for block in surplus:
+                    self._backend.free(block.address, host=self._host)
 
     def _collect(self) -> None:
         while self._returned:

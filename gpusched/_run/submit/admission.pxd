@@ -24,7 +24,9 @@ cdef class Admission:
     cdef readonly object raise_if_cancelled
 
     @cython.locals(submission=Submission, is_prebuilt=bint)
-    cpdef Submission begin(self, LaunchRequest request, priority, tenant, queue_timeout, after, stream)
+    cpdef Submission begin(
+        self, LaunchRequest request, priority, tenant, queue_timeout, finish_within, after, stream
+    )
     cpdef compose(self, Submission submission)
     @cython.locals(capacity=Capacity)
     cpdef bint take_place(self, Submission submission)

@@ -37,6 +37,7 @@ class Admission:
         priority: Any,
         tenant: Hashable,
         queue_timeout: Any,
+        finish_within: Any,
         after: Any,
         stream: object,
     ) -> Submission:
@@ -49,6 +50,10 @@ class Admission:
             if queue_timeout is not None:
                 seconds = options.seconds(queue_timeout, "queue_timeout")
                 submission.deadline = perf_counter() + seconds
+            if finish_within is not None:
+                finish_by = perf_counter() + options.seconds(finish_within, "finish_within")
+                submission.finish_by = finish_by
+                submission.deadline = min(submission.deadline or finish_by, finish_by)
             if type(after) is not tuple or after:
                 submission.after = _ops_behind(after, self._client)
             if stream is not None:
@@ -119,7 +124,15 @@ class Admission:
         tenant, account = submission.tenant, submission.account
         submission.empty()  # all that it had is the engine's now
         op = submission.op = self._engine.admit(
-            work, submission.priority, tenant, account, after, submission.deadline, audience, caller
+            work,
+            submission.priority,
+            tenant,
+            account,
+            after,
+            submission.deadline,
+            audience,
+            caller,
+            submission.finish_by,
         )
         for event, watch in watches:
             event._source = Firing(self._client, op, watch)

@@ -9,6 +9,7 @@ from ..work.base cimport Work
 cdef class Submission:
     cdef public object request, tenant, deadline, after, stream
     cdef public long long priority, staged_bytes
+    cdef public double finish_by
     cdef public Account account
     cdef public Work work
     cdef public bint has_place

@@ -21,6 +21,7 @@ class Submission:
         "account",
         "after",
         "deadline",
+        "finish_by",
         "has_place",
         "op",
         "priority",
@@ -35,7 +36,8 @@ class Submission:
     priority: int
     tenant: Hashable
     account: Any  # an `Account`, until it is admitted or abandoned
-    deadline: float | None
+    deadline: float | None  # for leaving the queue: `finish_by`, or earlier
+    finish_by: float  # 0 for never
     after: Sequence[Op]
     stream: Producer | None  # from `stream=`: it replaces the arrays' own
     work: Work | None
@@ -55,6 +57,7 @@ def new_submission(priority: int, tenant: Hashable) -> Submission:
     submission.priority = priority
     submission.after = ()
     submission.deadline = submission.stream = submission.work = submission.op = None
+    submission.finish_by = 0.0
     submission.has_place = False
     submission.staged_bytes = 0
     return submission

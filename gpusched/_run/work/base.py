@@ -8,10 +8,12 @@ from ..._describe.access import READ
 from ..._describe.events import LaunchEvent
 from ..._describe.spans import Span
 from ..._guard.arrays import ArrayView, Producer
+from ..._plan.dispatch.estimates import Estimate
 from ...backend import Pump
 from ..memory.allocation import drop, hold
 from ..memory.host_bytes import BYTE
 from ..memory.snapshots import Snapshots
+from .forecasts import Forecasts
 
 
 class Work:
@@ -22,6 +24,8 @@ class Work:
 
     __slots__ = (
         "is_cooperative",
+        "is_divisible",
+        "is_eager",
         "may_overlap",
         "name",
         "producers",
@@ -39,8 +43,14 @@ class Work:
         self.weight = 1  # how many commands it puts on its stream
         self.uses_stream = True
         self.is_cooperative = False
+        self.is_divisible = False  # its commands may be issued a few at a time
+        self.is_eager = False  # it is handed over early, to wait for its predecessors on the device
         self.may_overlap = False  # it can begin before its one predecessor ends
         self.result: object = None  # for its caller, if it succeeds
+
+    def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
+        """Its time in this part of the device. Asked only of work that `uses_stream`."""
+        return forecasts.of_library_code(self.name, None, part)
 
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
         """Give it to the pump, and return its ticket."""

@@ -2,8 +2,10 @@
 cimport cython
 
 from ..._guard.bound cimport Bound
+from ..._plan.dispatch.estimates cimport Estimate
 from ..device.kernels cimport LaunchPlan
 from .base cimport Work
+from .forecasts cimport Forecasts
 
 cdef object LAUNCH
 
@@ -11,6 +13,7 @@ cdef class KernelLaunch(Work):
     cdef readonly LaunchPlan plan
     cdef readonly object arguments
 
+    cpdef Estimate estimate(self, Forecasts forecasts, part)
     cpdef issue(self, pump, stream, waits, bint overlaps)
 
 @cython.locals(launch=KernelLaunch)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._guard.bound import Bound
+from ..._plan.dispatch.estimates import Estimate
 from ...backend import Opcode, Pump
 from ..device.kernels import LaunchPlan
 from .base import Work
+from .forecasts import Forecasts
 
 LAUNCH = Opcode.LAUNCH
 
@@ -17,6 +19,9 @@ class KernelLaunch(Work):
 
     plan: LaunchPlan  # which keeps the kernel's module loaded
     arguments: bytes
+
+    def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
+        return forecasts.of_launch(self.plan, self.arguments, part)
 
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
         commands = ((LAUNCH, self.plan.prepared, self.arguments),)

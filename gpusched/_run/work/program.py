@@ -12,12 +12,14 @@ from ..._describe.spans import Span, new_span
 from ..._guard.arrays import ArrayView, NeedsExport, Place, Producer, announce_writes, inspect
 from ..._guard.attribute_support import check_window
 from ..._guard.bound import Bound
+from ..._plan.dispatch.estimates import Estimate
 from ...backend import Command
 from ..device.kernels import LaunchPlan
 from ..memory.host_bytes import without_repeats
 from ..memory.regions import HostUse, Region, group
 from ..memory.staging import HostStaging
 from .footprint import Footprint
+from .forecasts import Forecasts
 from .steps import CopyStep, LaunchStep, check_copy
 
 Commands = tuple[list[Command], list[Command] | None]
@@ -40,7 +42,8 @@ class Program:
         self.producers: dict[int, object] = {}
         self.events: list[LaunchEvent] = []
         self.weight = 1
-        self.is_cooperative = False
+        self.is_cooperative = self.is_dependent = False
+        self._estimates: dict[int, Estimate] = {}  # by part of the device
         self.fixed: Commands | None = None  # if it needs no staging and no events
 
         self.regions: list[Region] = []
@@ -59,6 +62,7 @@ class Program:
         if attrs is not None:
             self.events += attrs._events
             self.is_cooperative |= attrs._cooperative
+            self.is_dependent |= bool(attrs._dependent)
             if attrs._window_array is not None:
                 window = self._window(attrs._window_array, f"{name}: the access window's array")
                 check_window(attrs, window.nbytes, self._device, name)
@@ -131,6 +135,19 @@ class Program:
             self.staged_bytes += region.nbytes
             self.inputs += [_span(view, READ) for view in region.sources]
             self.outputs += [_span(v, WRITE if v.contiguous else READWRITE) for v in region.targets]
+
+    def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
+        if part not in self._estimates:
+            launches = [(s.plan, s.arguments) for s in self._steps if isinstance(s, LaunchStep)]
+            copies = [step for step in self._steps if isinstance(step, CopyStep)]
+            self._estimates[part] = forecasts.of_steps(
+                launches,
+                sum(region.nbytes for region in self.regions if region.sources),
+                sum(region.nbytes for region in self.regions if region.targets),
+                sum(copy.destination.nbytes for copy in copies if copy.stays_on_device()),
+                part,
+            )
+        return self._estimates[part]
 
     def commands(self, staging: HostStaging | None, events: Sequence[int]) -> Commands:
         uploads, downloads = staging.mirror_copies() if staging else ([], [])

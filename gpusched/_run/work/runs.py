@@ -7,11 +7,13 @@ from functools import partial
 
 from ..._describe.events import LaunchEvent
 from ..._guard.arrays import ArrayView, Producer
+from ..._plan.dispatch.estimates import Estimate
 from ...backend import Pump
 from ..memory.memory import Memory
 from ..memory.snapshots import Snapshots
 from ..memory.staging import HostStaging
 from .base import StagedWork, Work
+from .forecasts import Forecasts
 from .markers import EventWatch
 from .program import Commands, Program
 
@@ -25,6 +27,8 @@ def new_run(name: str, program: Program, producers: Sequence[Producer], memory: 
     run.weight = program.weight
     run.is_cooperative = program.is_cooperative
     run.may_overlap = program.fixed is not None and program.fixed[1] is not None
+    run.is_eager = program.is_dependent
+    run.is_divisible = not (program.is_dependent or program.events)
     return run
 
 
@@ -44,6 +48,9 @@ class ProgramRun(Work):
 
     def __init__(self, program: Program) -> None:
         self.program = program
+
+    def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
+        return self.program.estimate(forecasts, part)
 
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
         assert self.program.fixed is not None
@@ -76,6 +83,9 @@ class StagedRun(StagedWork):
         self._staging = HostStaging(program.regions, memory.pinned, memory.device)
         self._events = LentEvents(memory) if program.events else []
         self._commands: Commands = [], None
+
+    def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
+        return self.program.estimate(forecasts, part)
 
     def event_watches(self) -> list[tuple[LaunchEvent, Work]]:
         return [

@@ -41,6 +41,9 @@ class CopyStep(NamedTuple):
     destination: ArrayView
     source: ArrayView | None
 
+    def stays_on_device(self) -> bool:
+        return self.destination.host is None and (self.source is None or self.source.host is None)
+
     def commands(self, locate: Locate, events: Iterator[int], overlaps: bool) -> list[Command]:
         to, source = self.destination.address, self.source
         if source is None:

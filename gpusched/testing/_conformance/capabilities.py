@@ -11,7 +11,7 @@ import pytest
 
 from ... import DeviceInfo, LaunchAttributes, LaunchEvent, Scheduler, UnsupportedFeature
 from ..._guard.attribute_support import check_support
-from ..._run.options import SYNC_POLICIES
+from ..._run.settings import SYNC_POLICIES
 from ...backend import Backend, Capability
 from . import kernels, scheduled
 from .rig import A_WHILE, Factory, Rig, create, noise

@@ -1,0 +1,1 @@
+"""Dispatch by expected device time, for a pump that measures it."""

@@ -1,0 +1,31 @@
+cimport cython
+
+from ..dispatch.estimates cimport Estimate
+from ..dispatch.job cimport Job
+from ..fairness.shares cimport ShareLine, Shares
+from .flights cimport Flight
+from .horizon cimport Horizon
+
+cdef long long KEEN_JOBS
+cdef double KEEN_WORK, COMEBACK, UNMEASURED
+
+@cython.final
+cdef class Fairness:
+    cdef Horizon _horizon
+    cdef double _passed
+    cdef public double looked_at
+
+    @cython.locals(line=ShareLine, ahead=double, estimate=Estimate)
+    cpdef double join(self, Job job)
+    @cython.locals(line=ShareLine)
+    cpdef leave(self, Job job)
+    cpdef bint may_pass(self, Job job, double seconds)
+    @cython.locals(keen=ShareLine, until=double)
+    cpdef bint must_yield(self, long long part, ShareLine line, double now)
+    @cython.locals(seconds=double)
+    cpdef bill(self, Flight flight, ShareLine line, Shares shares, double now)
+    cpdef bill_ahead(self, Job job, ShareLine line, Shares shares, double now)
+    cpdef bill_the_rest(self, Job job, Flight flight)
+    cpdef settle(self, Flight flight, ShareLine line, Shares shares, double now)
+
+cdef bint _feeds_device(ShareLine line)

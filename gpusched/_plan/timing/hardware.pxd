@@ -1,0 +1,14 @@
+cimport cython
+
+from .flights cimport TimedStream
+
+@cython.final
+cdef class HardwareQueues:
+    cdef long long _most
+    cdef public list blocked
+
+    @cython.locals(left=cython.longlong, stream=TimedStream)
+    cpdef bint has_one_for(self, level, long long rank, account)
+    cpdef bint is_none_left(self)
+    cpdef take(self, TimedStream stream)
+    cpdef review(self, TimedStream stream)

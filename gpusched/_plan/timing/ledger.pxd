@@ -1,0 +1,30 @@
+cimport cython
+
+from .flights cimport Flight, TimedStream
+
+@cython.final
+cdef class Ledger:
+    cdef list _sizes
+    cdef public list heads
+    cdef public double time, crowded_until
+    cdef double _paid_until
+    cdef bint _are_rates_current
+
+    cpdef take_off(self, Flight flight, double now)
+    cpdef land(self, Flight flight, double end)
+    cpdef stall(self, TimedStream stream)
+    @cython.locals(head=Flight)
+    cpdef unstall(self, TimedStream stream, double now)
+    cpdef double progress(self, Flight head, double now)
+    @cython.locals(width=double, head=Flight)
+    cpdef bint is_crowded(self, double now)
+    @cython.locals(head=Flight)
+    cpdef bint has_gaps(self)
+    cpdef open(self, double now)
+    cpdef double charge(self, double seconds, double now)
+    @cython.locals(index=cython.longlong, head=Flight)
+    cdef _enter(self, Flight flight)
+    @cython.locals(until=double, head=Flight)
+    cdef _divide_until(self, double end)
+    @cython.locals(head=Flight, taken=double, width=double)
+    cdef _set_rates(self, double time)

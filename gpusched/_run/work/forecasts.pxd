@@ -1,0 +1,12 @@
+cimport cython
+
+from ..._plan.dispatch.estimates cimport Estimate, Estimates
+from ..device.kernels cimport LaunchPlan
+
+@cython.final
+cdef class Forecasts:
+    cdef list _multiprocessors
+    cdef dict _kinds, _families
+
+    @cython.locals(estimates=Estimates)
+    cpdef Estimate of_launch(self, LaunchPlan plan, arguments, part)
