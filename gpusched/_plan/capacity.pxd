@@ -19,6 +19,7 @@ cdef class Capacity:
     cdef Claims _plain, _staging
 
     cpdef bint enter(self, Account account, long long nbytes)
+    cpdef readmit(self, Account account)
     cpdef leave(self, Account account)
     cpdef free_staging(self, long long nbytes)
     cpdef bint may_queue(self, Account account)

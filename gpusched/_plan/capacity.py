@@ -99,6 +99,10 @@ class Capacity:
         self._count(account, 1)
         return True
 
+    def readmit(self, account: Account) -> None:
+        """Take a place even beyond the limits, for work made of requests that each had one."""
+        self._count(account, 1)
+
     def leave(self, account: Account) -> None:
         """Give a place back. Its staging memory stays taken until `free_staging`."""
         self._count(account, -1)

@@ -34,6 +34,11 @@ class LaunchRecord:
     device_wait: float | None = None  # after its hand-over, for its stream or for room
     charged_time: float | None = None  # its tenant's cost: time that work shares is divided
 
+    # Of a batcher's batch that has run, once it has finished
+    row_tenants: tuple[Hashable, ...] = ()  # one for each request. They share `charged_time` alike
+    row_waits: tuple[float, ...] = ()  # from each request's call until the batch began
+    padding: int = 0  # rows that repeat another, to make up a graph's size
+
 
 class Observer:
     """Override what you need. Methods run on the event loop's thread, so keep them quick.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Final
 
+from ..fairness.accounts import Account
 from ..graph.graph import Graph
 from .job import Job
 from .streams import Stream
@@ -78,3 +80,12 @@ class Dispatcher:
 
     def clear(self) -> None:
         raise NotImplementedError
+
+    # One job may do the work of several tenants, who are all in one part of the device.
+
+    def first_in_turn(self, accounts: list[Account], priority: int) -> Account:
+        """The tenant under whose name such a job would go soonest."""
+        return min(accounts, key=attrgetter("queued"))
+
+    def move_charge(self, payer: Account, user: Account, priority: int, seconds: float) -> None:
+        """So many of the seconds that `payer` was charged for it were really `user`'s."""

@@ -143,6 +143,32 @@ class Shares(Order):
             if line.first is None:
                 self._rest(line)
 
+    def tag_of(self, account: Account, priority: int) -> float:
+        """The tenant with the lowest would go first."""
+        tier = self._tiers.get(priority)
+        if tier is None:
+            return 0.0
+        line = tier.lines.get(account)
+        return tier.clock + tier.drift if line is None else line.tag
+
+    def move_charge(self, payer: Account, user: Account, priority: int, seconds: float) -> None:
+        """So many of the seconds that `payer` has settled for were really `user`'s."""
+        tier = self._tiers.get(priority)
+        if tier is None:
+            return
+        if payer in tier.lines:
+            line = tier.lines[payer]
+            line.tag -= seconds / payer.weight
+        if user in tier.lines:
+            line = tier.lines[user]
+            line.tag += seconds / user.weight
+            return
+        line = tier.lines[user] = ShareLine(tier, user)
+        line.tag = tier.clock + seconds / user.weight
+        line.is_new = False
+        user.users += 1
+        self._rest(line)
+
     def _serve(self, line: ShareLine, work: float) -> None:
         tier = line.tier
         if line.is_new:  # a stream of these would otherwise stop the clock, and starve the rest

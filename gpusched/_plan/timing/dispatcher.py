@@ -8,7 +8,7 @@ from ..dispatch.dispatcher import UNTIMED, Dispatcher
 from ..dispatch.estimates import Estimate
 from ..dispatch.job import Job
 from ..dispatch.streams import Level, Stream
-from ..fairness.accounts import Accounts
+from ..fairness.accounts import Account, Accounts
 from ..graph.graph import Graph
 from ..graph.node import HOST
 from ..lines import Line
@@ -304,6 +304,16 @@ class TimedDispatcher(Dispatcher):
         self.traffic.producers.clear()
         self.count = 0
         self.late.clear()
+
+    def first_in_turn(self, accounts: list[Account], priority: int) -> Account:
+        shares = self._parts[accounts[0].part].shares
+        tags = [shares.tag_of(account, priority) for account in accounts]
+        return accounts[tags.index(min(tags))]
+
+    def move_charge(self, payer: Account, user: Account, priority: int, seconds: float) -> None:
+        payer.device_time -= seconds
+        user.device_time += seconds
+        self._parts[payer.part].shares.move_charge(payer, user, priority, seconds)
 
     def _part_of(self, job: Job) -> Part:
         part: Part = self._parts[SHARED if job.estimate is None else job.estimate.footprint.part]

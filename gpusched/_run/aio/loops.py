@@ -39,6 +39,10 @@ class Loop(ABC):
         """Run a task that no caller's cancellation reaches."""
 
     @abstractmethod
+    def call_soon(self, callback: Callback) -> None:
+        """Call it once the tasks that are ready have had their turn."""
+
+    @abstractmethod
     def call_later(self, delay: float, callback: Callback) -> Callback:
         """Return the function that cancels the call."""
 
@@ -72,6 +76,9 @@ class AsyncioLoop(Loop):
         task = self._loop.create_task(routine(), name="gpusched", context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    def call_soon(self, callback: Callback) -> None:
+        self._loop.call_soon(callback, context=contextvars.Context())
 
     def call_later(self, delay: float, callback: Callback) -> Callback:
         return self._loop.call_later(delay, callback, context=contextvars.Context()).cancel
@@ -129,6 +136,9 @@ class TrioLoop(Loop):
 
     def spawn(self, routine: Routine) -> None:
         self._trio.lowlevel.spawn_system_task(routine, name="gpusched")
+
+    def call_soon(self, callback: Callback) -> None:
+        self._token.run_sync_soon(callback)
 
     def call_later(self, delay: float, callback: Callback) -> Callback:
         scope, deadline = self._trio.CancelScope(), self._trio.current_time() + delay

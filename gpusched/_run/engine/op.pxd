@@ -23,7 +23,7 @@ cdef class Op(Job):
     cdef public HostStep step_before, step_after
     cdef public Waiter caller
     cdef public double handed_at, settled_at, leave_by
-    cdef public object name, state, tenant, deadline, waiters, result, device_span
+    cdef public object name, state, tenant, deadline, waiters, result, device_span, merged
 
     cdef init_op(self, Work work, long long priority, Account account, int audience)
     cpdef move_to(self, state)

@@ -55,6 +55,9 @@ ABANDONED: Final = 3
 INTERNAL: Final = 4
 """It is a marker of our own: it has no place in the queue's limits, and is not reported."""
 
+Merged = tuple[tuple[Hashable, ...], tuple[float, ...], int]
+"""Of a batcher's op, for observers: each row's tenant, each row's wait, and the rows of padding."""
+
 
 class Op(Job):
     __slots__ = (
@@ -64,6 +67,7 @@ class Op(Job):
         "device_span",
         "handed_at",
         "leave_by",
+        "merged",
         "name",
         "open_nodes",
         "result",
@@ -101,6 +105,7 @@ class Op(Job):
         self.handed_at = 0.0
         self.settled_at = 0.0
         self.device_span: tuple[float, float] | None = None
+        self.merged: Merged | None = None
 
     def move_to(self, state: LaunchState) -> None:
         if state not in NEXT_STATES[self.state]:

@@ -65,6 +65,7 @@ class Reporter:
 
 def _record(op: Op, stream: Stream | None, follows: tuple[int, ...]) -> LaunchRecord:
     device_start, device_time = op.device_span or (None, None)
+    row_tenants, row_waits, padding = op.merged or ((), (), 0)
     return LaunchRecord(
         id=op.serial,
         name=op.name,
@@ -79,6 +80,9 @@ def _record(op: Op, stream: Stream | None, follows: tuple[int, ...]) -> LaunchRe
         device_start=device_start,
         device_time=device_time,
         device_wait=op.device_wait if op.device_wait >= 0 else None,
+        row_tenants=row_tenants,
+        row_waits=row_waits,
+        padding=padding,
         charged_time=op.charged if op.charged >= 0 else None,
         error=op.failure.error if op.failure else None,
     )
