@@ -56,16 +56,6 @@ class Launch:
         return None if self._op.device_span is None else self._op.device_span[1]
 
     @property
-    def device_wait(self) -> float | None:
-        """Seconds that it waited after its hand-over, or `None` until it has run."""
-        return self._op.device_wait if self._op.device_wait >= 0 else None
-
-    @property
-    def charged_time(self) -> float | None:
-        """The seconds of the device that it cost its tenant, or `None` until it has run."""
-        return self._op.charged if self._op.charged >= 0 else None
-
-    @property
     def result(self) -> Any:
         """What a call returned, and `None` for other work. It raises unless the state is "done"."""
         if self._op.failure is not None:

@@ -13,6 +13,7 @@ from .._run.scheduler import Scheduler
 from .._run.statistics import Statistics
 from ..backend import LaunchRecord, Observer
 from ._support import Labels, as_text, importing
+from ._tenants import Place, TenantMetrics
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry, Metric
@@ -34,17 +35,22 @@ GAUGES = {
     "spare_pinned_bytes": "Pinned host memory pooled for reuse.",
 }
 
-Place = tuple[str, str]
-
 
 class PrometheusMetrics(Observer):
     """Metrics for every scheduler that it is given to. Make one for each registry.
 
     `registry` defaults to prometheus-client's global one. The first `max_kernels` names of kernels,
-    batches and transfers each get their own series, and any others share one.
+    batches and transfers each get their own series, and any others share one. So it is with
+    `max_tenants`, besides those that a scheduler names.
     """
 
-    def __init__(self, registry: CollectorRegistry | None = None, *, max_kernels: int = 64) -> None:
+    def __init__(
+        self,
+        registry: CollectorRegistry | None = None,
+        *,
+        max_kernels: int = 64,
+        max_tenants: int = 64,
+    ) -> None:
         with importing("prometheus-client", "prometheus"):
             from prometheus_client import REGISTRY, CollectorRegistry, Histogram
 
@@ -56,6 +62,7 @@ class PrometheusMetrics(Observer):
             )
         self._kernels = Labels(options.integer(max_kernels, "max_kernels", 0))
         self._priorities = Labels(MOST_PRIORITIES)
+        self._tenants = TenantMetrics(options.integer(max_tenants, "max_tenants", 0))
 
         def histogram(name: str, label: str, meaning: str) -> Histogram:
             labels = (*PLACE, label)
@@ -63,6 +70,9 @@ class PrometheusMetrics(Observer):
 
         self._queue_time = histogram(
             "queue_seconds", "priority", "From admission until hand-over to the device."
+        )
+        self._device_wait = histogram(
+            "device_wait_seconds", "priority", "After hand-over: for room, or for another stream."
         )
         self._total_time = histogram(
             "launch_seconds", "kernel", "From admission until a successful end was noticed."
@@ -87,12 +97,17 @@ class PrometheusMetrics(Observer):
         with self._lock:
             self._open[scheduler] = place
             self._closed.setdefault(place, Counter())
+        self._tenants.opened(scheduler)
 
     def finished(self, scheduler: Scheduler, launch: LaunchRecord) -> None:
         place = self._open[scheduler]
         if launch.handed_over_at is not None:
             waits = self._queue_time.labels(*place, self._priorities(launch.priority))
             waits.observe(launch.handed_over_at - launch.admitted_at)
+        if launch.device_wait is not None:
+            waits = self._device_wait.labels(*place, self._priorities(launch.priority))
+            waits.observe(launch.device_wait)
+        self._tenants.finished(place, launch)
         if launch.error is None and launch.finished_at is not None:
             kernel = self._kernels(launch.name)
             self._total_time.labels(*place, kernel).observe(launch.finished_at - launch.admitted_at)
@@ -128,8 +143,9 @@ class PrometheusMetrics(Observer):
                 gauge.add_metric(place, total[name])
             yield gauge
 
-        for histogram in (self._queue_time, self._total_time, self._device_time):
+        for histogram in self._queue_time, self._device_wait, self._total_time, self._device_time:
             yield from histogram.collect()
+        yield from self._tenants.collect(self._open.copy())
 
     def describe(self) -> Iterator[Metric]:
         """For the registry, which looks for clashes between names."""

@@ -132,3 +132,30 @@ def test_the_global_registry_is_the_default_and_takes_one():
 def test_a_bad_setting_is_refused_by_name(registry, setting):
     with pytest.raises(gpusched.ValidationError, match=next(iter(setting))):
         PrometheusMetrics(**{"registry": registry, **setting})
+
+
+async def test_tenants_have_series_of_their_own_up_to_a_limit(registry):
+    class Unprintable:
+        def __str__(self):
+            raise RuntimeError
+
+    metrics = PrometheusMetrics(registry, max_tenants=2)
+    backend, sched = scripted(metrics, tenants={"named": gpusched.Share()}, max_in_flight=1)
+    backend.runs_in_real_time = True
+    async with sched:
+        for tenant in *[AWKWARD_NAME, 1, 2] * 3, None, Unprintable(), "named":
+            await sched.launch(idle, **ONE, tenant=tenant)
+        charged = sched.statistics().tenants["named"].device_time
+        backend.hold()
+        for tenant in "named", 3, 4:
+            await sched.submit(idle, **ONE, tenant=tenant)
+        assert by("tenant", registry, "tenant_queued") == {"named": 0, "(other)": 2}
+        assert by("tenant", registry, "tenant_in_flight") == {"named": 1, "(other)": 0}
+        assert by("tenant", registry, "tenant_device_seconds_total")["named"] == charged > 0
+        backend.release()
+
+    launches = by("tenant", registry, "tenant_launches_total")
+    assert len(launches) == 5
+    assert (launches[""], launches["named"], launches["(other)"]) == (1, 2, 10)
+    assert by("priority", registry, "device_wait_seconds_count") == {"0": 15}
+    assert set(by("where", registry, "tenant_wait_seconds_total")) == {"queue", "device"}

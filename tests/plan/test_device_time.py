@@ -220,6 +220,14 @@ def test_busy_tenants_share_device_time_by_weight(lengths, weights):
     assert sim.device.idle < 0.01 * sim.now
 
 
+def test_a_tenant_that_cannot_fill_the_device_does_not_keep_it_idle_for_long():
+    sim = Simulation(notice=300 * US)
+    sim.crowd(24, long(), tenant="long")
+    sim.crowd(12, Work(10 * US), tenant="slow")
+    sim.run(0.2)
+    assert sim.device.used["long"] > 0.3 * sim.now
+
+
 def test_a_long_batch_takes_only_its_tenants_share():
     sim = Simulation()
     sim.submit(Work(1 * MS, steps=4096), tenant="batch")

@@ -35,6 +35,21 @@ async def test_random_programs_give_the_sequential_result_and_leave_nothing(capl
     gc.collect()  # so that failures which nobody awaited are logged here, and not at exit
 
 
+class InRealTime(ScriptedBackend):
+    runs_in_real_time = True
+
+
+@pytest.mark.parametrize("queues", [1, 8])
+def test_random_programs_keep_the_promises_when_shared_by_time(queues, monkeypatch, caplog):
+    """With one hardware queue, every wait is on the host and every job goes in pieces."""
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", str(queues))
+    monkeypatch.setattr("gpusched._run.device.quiet.LIMIT", 0.001)  # a held device is never quiet
+    for seed in range(queues * SEEDS, (queues + 1) * SEEDS):
+        anyio.run(Program(seed, InRealTime).run)
+    assert "internal error" not in caplog.text
+    gc.collect()
+
+
 class Leaky(ScriptedBackend):
     def free(self, address, *, host=False):
         pass

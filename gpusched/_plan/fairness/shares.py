@@ -173,7 +173,7 @@ class Shares(Order):
         tier = line.tier
         if line.is_new:  # a stream of these would otherwise stop the clock, and starve the rest
             line.is_new = False
-            tier.drift += work / max(tier.weight, line.account.weight)
+            tier.drift += work / (tier.weight + line.account.weight)
         elif line.tag > tier.clock:
             tier.clock = line.tag
             tier.drift = 0.0

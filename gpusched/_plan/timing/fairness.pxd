@@ -7,12 +7,12 @@ from .flights cimport Flight
 from .horizon cimport Horizon
 
 cdef long long KEEN_JOBS
-cdef double KEEN_WORK, COMEBACK, UNMEASURED
+cdef double KEEN_WORK, COMEBACK, LEAST_DUTY, UNMEASURED
 
 @cython.final
 cdef class Fairness:
     cdef Horizon _horizon
-    cdef double _passed
+    cdef double _passed, _yielded_at, _yielded_from, _least_tag
     cdef public double looked_at
 
     @cython.locals(line=ShareLine, ahead=double, estimate=Estimate)
@@ -22,6 +22,8 @@ cdef class Fairness:
     cpdef bint may_pass(self, Job job, double seconds)
     @cython.locals(keen=ShareLine, until=double)
     cpdef bint must_yield(self, long long part, ShareLine line, double now)
+    @cython.locals(seconds=double)
+    cdef _bill_for_yielding(self, ShareLine line, ShareLine keen, double now)
     @cython.locals(seconds=double)
     cpdef bill(self, Flight flight, ShareLine line, Shares shares, double now)
     cpdef bill_ahead(self, Job job, ShareLine line, Shares shares, double now)

@@ -14,6 +14,8 @@ KEEN_WORK: Final = 0.0001
 """A tenant with so many short jobs in flight, and so many seconds of them, feeds the device."""
 COMEBACK: Final = 0.0001
 """The seconds that its tasks are given to submit again."""
+LEAST_DUTY: Final = 0.5
+"""It is billed at least this share of the time that others yield to it, used or not."""
 UNMEASURED: Final = 0.0001
 """What work is billed until it is measured."""
 
@@ -23,6 +25,8 @@ class Fairness:
         self._horizon = horizon
         self._passed = 0.0  # the work in flight that found the window full
         self.looked_at = 0.0  # the last review
+        self._yielded_at = self._yielded_from = -1.0  # a time, and the yielding line's tag
+        self._least_tag = 0.0  # of the line that it yields to
 
     # The queue's length in time
 
@@ -65,6 +69,7 @@ class Fairness:
         keen = line.tier.keen
         if keen is None or keen is line or keen.tag >= line.tag:
             return False
+        self._bill_for_yielding(line, keen, now)
         if _feeds_device(keen):
             # Unless it waits for long work, it finishes something all the time, or it is stuck.
             until = keen.active_at + self._horizon.seconds
@@ -76,6 +81,16 @@ class Fairness:
             self._horizon.wake_by(keen.busy_until)
             return True
         return False
+
+    def _bill_for_yielding(self, line: ShareLine, keen: ShareLine, now: float) -> None:
+        """Kernels that are shorter than the host takes to submit them leave the device idle."""
+        if line.tag != self._yielded_from:
+            self._yielded_from, self._least_tag = line.tag, keen.tag
+        elif keen.active_at > self._yielded_at:  # so it is not waiting for room
+            seconds = min(now - self._yielded_at, self._horizon.seconds / 4)
+            self._least_tag += seconds * LEAST_DUTY / keen.account.weight
+            keen.tag = max(keen.tag, self._least_tag)
+        self._yielded_at = now
 
     # Paying
 

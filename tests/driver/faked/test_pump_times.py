@@ -7,12 +7,6 @@ import pytest
 from driver.faked.controls import eventually
 
 
-@pytest.fixture(autouse=True)
-def measuring(bench):
-    if not hasattr(bench.pump, "times"):
-        pytest.skip("this pump does not measure")
-
-
 def timed(bench, stream, *commands, waits=(), producers=(), forecast=0.0):
     handles = [(handle, None) for handle in producers]
     return bench.pump.submit_timed(stream, commands, waits, handles, forecast, False)
