@@ -122,6 +122,20 @@ def test_a_tensor_whose_memory_is_not_its_elements_is_refused(torch, monkeypatch
         target.bind((make(torch),))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float8_e5m2", "float32", "complex128"])
+def test_the_short_way_finds_the_bytes_of_any_contiguous_tensor(torch, monkeypatch, dtype):
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
+    target = binder("void*", place=Place(-1, True, "fake", None, None))
+    x = torch.zeros(4, 1, 6, dtype=getattr(torch, dtype))
+    target.bind((x,))
+    for view in x, x[1:3], x[2, 0, 5], x[1:2, :, 2:], x.transpose(0, 1), x[::4]:
+        (span,) = target.bind((view,)).spans
+        assert (span.start, span.end) == (view.data_ptr(), view.data_ptr() + view.nbytes)
+    for view in x[:, :, 2:], x[::2], x[:, 0, 0]:
+        with pytest.raises(ArgumentError, match="contiguous"):
+            target.bind((view,))
+
+
 def test_the_owner_holds_storage_that_its_tensor_gives_up(torch):
     tensor = torch.ones(4)
     owner = inspect(tensor, CPU, "x").owner

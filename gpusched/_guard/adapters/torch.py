@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from operator import methodcaller
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +30,11 @@ from ..views import (
 )
 from .base import Adapter
 
+if TYPE_CHECKING:  # the compiled module has this from its .pxd
+    contiguous_range: Callable[[object, object, int], Any]
+
+IS_COMPILED = not __file__.endswith(".py")
+
 _SHARED_WITH_NUMPY = {
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -44,6 +50,8 @@ class TorchReader:
         self._device = device
         self._current_stream = torch_stream_reader()
         self._increment_version = loaded("torch._C", "_increment_version")
+        # DLPack's exchange API tells in one C call what takes five of Python's.
+        self._exchange = getattr(tensor, "__dlpack_c_exchange_api__", None) if IS_COMPILED else None
         # Found once here, rather than on every tensor.
         self._data_ptr = tensor.data_ptr
         self._get_device = tensor.get_device
@@ -55,18 +63,21 @@ class TorchReader:
         """None leaves the tensor to the full reader."""
         if (
             not dtypes.tune_to(tensor.dtype, tensor)
-            or self._get_device(tensor) != self._device  # which is -1 on the host
-            or not self._is_contiguous(tensor)
             or (access != READ and tensor.requires_grad)
-            or tensor.is_nested
             or (dtypes.is_complex and tensor.is_conj())
             or self._is_neg(tensor)
         ):
             return None
-        start, nbytes = self._data_ptr(tensor), tensor.nbytes
+        if self._exchange is not None:
+            found = contiguous_range(self._exchange, tensor, self._device)  # noqa: F821
+            start, nbytes = found.start, found.nbytes
+        elif self._get_device(tensor) == self._device and self._is_contiguous(tensor):
+            start, nbytes = self._data_ptr(tensor), 0 if tensor.is_nested else tensor.nbytes
+        else:
+            return None
         storage = self._untyped_storage(tensor)
         base, room = storage.data_ptr(), storage.nbytes()
-        if not base or start + nbytes > base + room:  # its storage is missing, or has shrunk
+        if not (base and nbytes) or start + nbytes > base + room:  # as if its storage has shrunk
             return None
         return new_span(start, start + nbytes, access, borrow(tensor, storage))
 
