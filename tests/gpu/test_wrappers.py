@@ -1,11 +1,13 @@
 """A wrapper's memory is followed to its owner, whichever libraries the two come from."""
 
+import gc
 import weakref
 
 import pytest
 
-from gpusched._guard.arrays import inspect, lifetime_of
+from gpusched._guard.arrays import inspect
 from gpusched._guard.views import anywhere
+from gpusched._run.memory.allocation import memory_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
 
@@ -22,7 +24,7 @@ WRAPPERS = {
 HIDING = {
     "cupy": ("as_tensor", "cupy dlpack", "torch dlpack"),
     "torch": ("cupy dlpack", "torch dlpack"),
-    "own": ("as_tensor", "cupy dlpack", "torch dlpack"),
+    "own": (),
 }
 
 
@@ -33,10 +35,23 @@ async def test_a_lifetime_outlasts_the_wrapper_and_ends_with_the_memory(sched, l
         memory = await sched.zeros(8, "float32")
     else:
         memory = cupy.zeros(8, "f4") if library == "cupy" else torch.zeros(8, device="cuda")
-    watch = lifetime_of(inspect(WRAPPERS[wrapper](memory), anywhere(0), "x").owner)
+    watch = memory_of(inspect(WRAPPERS[wrapper](memory), anywhere(0), "x").owner)
     assert watch() is not None
     source = weakref.ref(memory)
     del memory
     assert (watch() is not None) == (wrapper in HIDING[library])
     del watch
     assert source() is None
+
+
+def test_numbas_arrays_share_the_lifetime_of_their_allocation():
+    cuda = pytest.importorskip("numba.cuda")
+    own, tensor = cuda.device_array(8, "f4"), torch.zeros(8, device="cuda")
+    watches = [
+        memory_of(inspect(wrapper, anywhere(0), "x").owner)
+        for wrapper in (own[2:], cuda.as_cuda_array(tensor)[2:])
+    ]
+    assert all(watch() is not None for watch in watches)
+    del own, tensor
+    gc.collect()
+    assert [watch() for watch in watches] == [None, None]

@@ -88,6 +88,8 @@ async def test_what_a_protocol_cannot_say_is_refused(sched):
         _ = x.__cuda_array_interface__
     with pytest.raises(BufferError, match="reversed"):
         x[::-1].__dlpack__()
+    with pytest.raises(BufferError, match="reversed"):
+        _ = (await sched.zeros(8, "int32"))[::-1].__cuda_array_interface__
     with pytest.raises(ValueError, match="stream"):
         x.__dlpack__(stream=-2)
     with pytest.raises(TypeError):

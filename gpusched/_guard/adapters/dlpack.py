@@ -96,6 +96,12 @@ class DlpackAdapter(ProtocolAdapter):
         return super().why_read_only(view)
 
 
+def refuse_reversed(view: ArrayView) -> None:
+    """Both protocols allow a negative stride, but PyTorch ends the process on one."""
+    if min(view.strides or (0,)) < 0:
+        raise BufferError("A reversed view cannot be exported. Export it unreversed, and flip it.")
+
+
 def export_capsule(
     view: ArrayView, device: tuple[int, int], max_version: tuple[int, int] | None
 ) -> object:
@@ -103,8 +109,7 @@ def export_capsule(
     code = _CODES.get(canonical(view.dtype))
     if code is None:
         raise BufferError(f"DLPack has no type for {dtype_name(view.dtype)}. Export a view of it.")
-    if min(view.strides or (0,)) < 0:  # DLPack allows it, but PyTorch would end the process
-        raise BufferError("A reversed view cannot be exported. Export it unreversed, and flip it.")
+    refuse_reversed(view)
 
     # NumPy makes the capsule, with a deleter that is safe on any thread. We correct its labels.
     size = view.dtype.itemsize

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._guard.adapters.dlpack import refuse_reversed
 from ..._guard.arrays import BFLOAT16, ArrayView, canonical
 from ..._guard.views import producer_of
 from ...backend import LEGACY_STREAM, Backend
@@ -26,6 +27,7 @@ def interface_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def interface_of(view: ArrayView, dtype: np.dtype[Any], stream: int | None) -> dict[str, Any]:
+    refuse_reversed(view)
     return {
         "version": 3,
         "data": (view.address if view.nbytes else 0, False),
