@@ -156,15 +156,11 @@ def test_a_cupy_kernel_is_taken_over_with_cupys_own_options():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("setting", "expected"),
-    [
-        ({"backend": "nvcc"}, "from_cubin"),
-        ({"jitify": True}, "Jitify"),
-        ({"translate_cucomplex": True}, "translate_cucomplex"),
-    ],
-)
-def test_what_cannot_be_taken_over_from_cupy_is_refused(setting, expected):
+def test_cupys_other_ways_of_compiling_have_their_like():
     cupy = pytest.importorskip("cupy")
-    with pytest.raises(UnsupportedFeature, match=expected):
-        Kernel.from_cupy(cupy.RawKernel(SOURCE, "k", **setting))
+    by_nvcc = Kernel(SOURCE, "k", options=["-ftz=true"], compiler="nvcc")
+    assert Kernel.from_cupy(cupy.RawKernel(SOURCE, "k", backend="nvcc")) == by_nvcc
+    plain = Kernel.from_cupy(cupy.RawKernel(SOURCE, "k"))
+    assert Kernel.from_cupy(cupy.RawKernel(SOURCE, "k", jitify=True)) == plain
+    with pytest.raises(UnsupportedFeature, match="translate_cucomplex"):
+        Kernel.from_cupy(cupy.RawKernel(SOURCE, "k", translate_cucomplex=True))
