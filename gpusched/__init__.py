@@ -26,6 +26,7 @@ from ._describe.info import DeviceInfo, KernelInfo, MemoryKind, PointerInfo
 from ._describe.kernel import Kernel, Module
 from ._describe.ptx import ptx_header
 from ._describe.states import LaunchState
+from ._run.calls.current_stream import current_stream
 from ._run.handle import Launch
 from ._run.memory.array import DeviceArray
 from ._run.plugins.choice import list_devices
@@ -68,6 +69,7 @@ __all__ = [
     "ValidationCode",
     "ValidationError",
     "accumulate",
+    "current_stream",
     "list_devices",
     "pointer",
     "ptx_header",

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack, cast
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -30,9 +30,11 @@ from .submit.batch import Batch, require_kernel
 from .submit.request import CopyRequest, LaunchRequest, NewArrayRequest, Prebuilt
 from .submit.triton import kernel_to_load
 
+T = TypeVar("T")
+
 
 class Scheduling(TypedDict, total=False):
-    """The options of a transfer. They mean what they do for `Scheduler.launch`."""
+    """The options of a transfer or a call. They mean what they do for `Scheduler.launch`."""
 
     priority: int
     tenant: Hashable
@@ -40,6 +42,12 @@ class Scheduling(TypedDict, total=False):
     finish_within: float | None
     after: Launch | Iterable[Launch] | None
     stream: object
+
+
+def _check_options(scheduling: Scheduling, what: str, advice: str = "") -> None:
+    if unknown := scheduling.keys() - Scheduling.__annotations__.keys():
+        known = ", ".join(Scheduling.__annotations__)
+        raise TypeError(f"{what} has no option {min(unknown)!r}. It takes: {known}.{advice}")
 
 
 class Scheduler:
@@ -184,7 +192,7 @@ class Scheduler:
             raise
         return admission.result(submission)
 
-    _launch = launch  # for transfers, which a subclass's own `launch` should not see
+    _launch = launch  # for transfers and calls, which a subclass's own `launch` should not see
 
     async def submit(
         self,
@@ -234,6 +242,8 @@ class Scheduler:
             raise
         return handle
 
+    _submit = submit
+
     def submit_nowait(
         self,
         kernel: Kernel | Batch,
@@ -278,6 +288,54 @@ class Scheduler:
             admission.abandon(submission, error)
             raise
 
+    # Library calls
+
+    async def call(
+        self,
+        function: Callable[..., T],
+        /,
+        *args: object,
+        touches: Sequence[object] = (),
+        **scheduling: Unpack[Scheduling],
+    ) -> T:
+        """Run a plain function that queues GPU work through any library, and return its value once
+        that work has finished.
+
+        It runs on a thread of the scheduler's, with our stream current in PyTorch and CuPy. It is
+        ordered on the arrays among `args` and in `touches`.
+        """
+        launching = self._call(self._launch, function, args, touches, scheduling)
+        del function, args, touches
+        return cast(T, (await launching).result)
+
+    async def submit_call(
+        self,
+        function: Callable[..., object],
+        /,
+        *args: object,
+        touches: Sequence[object] = (),
+        **scheduling: Unpack[Scheduling],
+    ) -> Launch:
+        """Like `call`, but return once it is admitted. Its value is the handle's `result`."""
+        submitting = self._call(self._submit, function, args, touches, scheduling)
+        del function, args, touches
+        return await submitting
+
+    def _call(
+        self,
+        method: Callable[..., Awaitable[Launch]],
+        function: object,
+        args: tuple[object, ...],
+        touches: object,
+        scheduling: Scheduling,
+    ) -> Awaitable[Launch]:
+        _check_options(scheduling, "A call", " Give the function its own with functools.partial.")
+        return method(Prebuilt(self._session.call_request(function, args, touches)), **scheduling)
+
+    async def wait_for(self, stream_or_event: object, /) -> None:
+        """Wait for what a framework's stream holds now, or for its event."""
+        await self._session.foreign.wait_for(stream_or_event)
+
     # Memory
 
     async def empty(self, shape: int | Sequence[int], dtype: DTypeLike) -> DeviceArray:
@@ -318,9 +376,7 @@ class Scheduler:
         return await transfer
 
     def _transfer(self, request: object, scheduling: Scheduling) -> Awaitable[Launch]:
-        if unknown := scheduling.keys() - Scheduling.__annotations__.keys():
-            known = ", ".join(Scheduling.__annotations__)
-            raise TypeError(f"A transfer has no option {min(unknown)!r}. It takes: {known}.")
+        _check_options(scheduling, "A transfer")
         return self._launch(cast(Kernel, Prebuilt(request)), **scheduling)
 
     async def symbol(self, module: Module, name: str, dtype: DTypeLike) -> DeviceArray:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext, suppress
 from functools import partial
+from typing import Any
 
 from .._describe.errors import DeviceFault, GpuSchedError, SchedulerClosed, renewed
 from .._guard.arrays import Place
@@ -17,22 +18,27 @@ from ..backend import Capability
 from . import process, statistics
 from .aio.future import Future
 from .aio.loops import Loop, current_loop
-from .aio.workers import Workers
+from .aio.workers import Threads, Workers
+from .calls.thread import CallThread
 from .client import Client
 from .closing import Closing, Stages, Until
 from .device.loader import Loader
 from .device.opening import OpenDevice
 from .device.quiet import QuietMoments
 from .dispatching import dispatcher_for, open_accounts
+from .engine.calls import THREADS as CALL_THREADS
 from .engine.engine import Engine
 from .engine.failure import closed_before
 from .engine.reporting import Reporter
+from .foreign import ForeignWaits
 from .memory.array import Home
 from .memory.exports import follow_default_stream
 from .memory.memory import Memory
 from .settings import Settings
 from .submit.admission import Admission
+from .submit.calls import CallRequest
 from .submit.compose import Composer
+from .submit.direct import DirectLauncher
 from .submit.waiting import Waiting
 
 logger = logging.getLogger("gpusched")
@@ -45,7 +51,13 @@ MOST_NAMED = 8
 
 class Session:
     def __init__(
-        self, owner: object, device: OpenDevice, loop: Loop, workers: Workers, settings: Settings
+        self,
+        owner: object,
+        device: OpenDevice,
+        loop: Loop,
+        workers: Workers,
+        idle_threads: list[Threads],
+        settings: Settings,
     ) -> None:
         chosen = device.chosen
         self.backend = backend = chosen.backend
@@ -64,6 +76,9 @@ class Session:
             backend.is_foreign,
             backend.encode_tensor_map,
         )
+        self._call_threads = [
+            CallThread(t, backend, place, settings.sync_policy) for t in idle_threads
+        ]
         graph, accounts = Graph(), open_accounts(settings)
         dispatcher, timekeeper = dispatcher_for(device, graph, accounts, loop, settings)
         self.engine = engine = Engine(
@@ -77,6 +92,7 @@ class Session:
             device.pump,
             loop,
             workers,
+            self._call_threads,
             Reporter(owner, chosen.plugins.observers(), settings.timing),
             self._on_fault,
             self._on_bug,
@@ -103,6 +119,12 @@ class Session:
             device.import_stream,
         )
 
+        self.foreign = ForeignWaits(
+            client, engine.tickets, device.pump, loop, place, device.import_stream
+        )
+        for thread in self._call_threads:
+            thread.launch = DirectLauncher(thread, self.loader, self.memory, place, info).launch
+
         self.fault: DeviceFault | None = None
         self.broken: Future[DeviceFault] = Future(loop)
         self._closing = Closing(loop)
@@ -128,6 +150,10 @@ class Session:
             raise renewed(error)
         if stalled_after is not None:
             statistics.check_progress(self.engine.ledger, stalled_after)
+
+    def call_request(self, function: object, args: tuple[Any, ...], touches: object) -> CallRequest:
+        self.client.check_open()
+        return CallRequest(function, args, touches, self.place, self.backend.runs_calls)
 
     async def drain(self) -> None:
         self.client.check_thread()
@@ -198,6 +224,7 @@ class Session:
         self._workers.turn_waiters_away(fault)
         self._stop_watching()
         self._refuse_all(fault)
+        self.foreign.fail_all(fault)
         self.engine.halt(fault, lambda op: fault)
 
     # Closing
@@ -220,6 +247,9 @@ class Session:
         self._stop_watching()
         engine.halt(closed, lambda op: closed_before(op, "it was seen to finish"))
         workers.turn_waiters_away(closed)
+        self.foreign.fail_all(closed)
+        for thread in self._call_threads:
+            thread.stop()
         self._composer.forget_batches()
         yield Until([idle := workers.idle()], LAST_CHANCE)
 
@@ -239,6 +269,7 @@ class Session:
     def _tear_down(self, workers_are_idle: bool) -> None:
         """Blocks. If anything may still be using the memory, all of it is leaked instead."""
         has_stopped = False
+        workers_are_idle &= all(thread.join(LAST_CHANCE) for thread in self._call_threads)
         try:
             self._device.pump.close()
             with self.backend.attached():
@@ -255,6 +286,8 @@ class Session:
         self.engine.let_go()
         try:
             with self.backend.attached():
+                for thread in self._call_threads:
+                    thread.close()
                 self.loader.close()
                 self.memory.close()
         finally:
@@ -290,19 +323,24 @@ async def open_session(
 ) -> Session:
     loop = current_loop()
     workers = Workers(loop)
+    call_threads = [Threads("gpusched-call") for _ in range(CALL_THREADS)]
 
     def open_all() -> OpenDevice:
         workers.start_the_rest()
+        for thread in call_threads:
+            thread.start(1)
         return open_device()
 
     def undo() -> None:
         if opening.error is None:
             workers.start(opening.value.close)
         workers.stop()
+        for thread in call_threads:
+            thread.stop()
 
     opening = workers.start(open_all)
     try:
-        return Session(owner, await opening.result(), loop, workers, settings)
+        return Session(owner, await opening.result(), loop, workers, call_threads, settings)
     except BaseException:
         if opening.is_done:  # the loop may be about to end
             undo()

@@ -56,6 +56,10 @@ class Backend(ABC):
     exact_allocations = False
     """Set by a backend that checks bounds: each array then has its own, unpooled allocation."""
 
+    runs_calls = False
+    """Set by a backend whose streams are CUDA's own, so that a call's function can queue work on
+    them behind unfinished work. Otherwise it runs once its predecessors have finished."""
+
     runs_in_real_time = False
     """Set by a backend whose work ends by itself, as a device's does. The scheduler then measures
     it and shares the device by time. Otherwise it counts launches."""

@@ -48,7 +48,10 @@ class Pump(Protocol):
         """Make a framework's stream wait for these tickets. Finished once that is queued."""
 
     def watch(self, event: int) -> int:
-        """A job that finishes when `event`, which an earlier job records, is complete."""
+        """A job that finishes when `event`, recorded already or by an earlier job, is complete.
+
+        If the backend `runs_calls`, later jobs may wait for its ticket.
+        """
 
     def poll(self) -> list[int]:
         """Take the tickets that have finished since the last call."""

@@ -37,6 +37,7 @@ class CupyBackend(Backend):
     name = "cupy"
     _may_print = False
     capabilities = _CAPABILITIES
+    runs_calls = True
     runs_in_real_time = True
 
     @translating()

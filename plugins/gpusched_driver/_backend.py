@@ -36,6 +36,7 @@ class Plan(NamedTuple):
 class DriverBackend(Backend):
     name = "driver"
     capabilities = frozenset(Capability)
+    runs_calls = True
     runs_in_real_time = True
 
     def __init__(self, pump: str | None, folding: bool) -> None:

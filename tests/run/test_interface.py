@@ -19,7 +19,8 @@ PUBLIC = {
         DeviceInfo DeviceStalled Diagnostic GpuSchedError Kernel KernelInfo Launch LaunchAttributes
         LaunchCancelled LaunchEvent LaunchState MemoryKind Module OutOfMemory Overloaded PointerInfo
         QueueFull QueueTimeout Scheduler SchedulerClosed Share Statistics UnsupportedFeature
-        ValidationCode ValidationError accumulate list_devices pointer ptx_header read readwrite
+        ValidationCode ValidationError accumulate current_stream
+        list_devices pointer ptx_header read readwrite
         strided unordered write""",
     gpusched.backend: """
         API_VERSION LEGACY_STREAM Backend Capability Command Image JitOptions LaunchRecord
@@ -30,8 +31,10 @@ PUBLIC = {
 }
 MEMBERS = {
     gpusched.Scheduler: """
-        aclose backend_name check_health copy device_info drain empty launch load pinned
-        pointer_info statistics submit submit_nowait symbol to_device to_host wait_broken zeros""",
+        aclose backend_name call
+        check_health copy device_info drain empty launch load pinned
+        pointer_info statistics submit submit_call
+        submit_nowait symbol to_device to_host wait_broken wait_for zeros""",
     gpusched.Launch: "cancel device_time hand_off name queue_time result state total_time",
     gpusched.Batch: "copy launch",
     gpusched.DeviceArray: "dtype nbytes ndim release reshape shape size view",

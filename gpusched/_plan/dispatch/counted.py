@@ -26,9 +26,12 @@ class CountedDispatcher(Dispatcher):
         is_ready = not job.unreleased and not self._graph.is_doomed(job)
         if is_ready and self._may_skip_queue(job) and not self._gives_up(job, now):
             return True
+        self.enqueue(job)
+        return False
+
+    def enqueue(self, job: Job) -> None:
         self.queue.add(job)
         self.count += 1
-        return False
 
     def next(self, now: float) -> Job | None:
         window, queue, ready = self.window, self.queue, self._graph.ready

@@ -14,6 +14,7 @@ cdef class Dispatcher:
     cdef public bint spares_events
 
     cpdef bint admit(self, Job job, double now)
+    cpdef enqueue(self, Job job)
     cpdef Job next(self, double now)
     cpdef Stream choose_stream(self, Job job, double now)
     cpdef hand_over(self, Job job, Stream stream, long long ticket, double now)

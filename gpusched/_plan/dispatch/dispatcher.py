@@ -32,6 +32,10 @@ class Dispatcher:
         """Put `job` last in the order. True means: hand it over now, as it was not queued."""
         raise NotImplementedError
 
+    def enqueue(self, job: Job) -> None:
+        """Queue a job after all, although `admit` let it through."""
+        raise NotImplementedError
+
     def next(self, now: float) -> Job | None:
         """The queued job to hand over now, if there is one and there is room for it."""
         raise NotImplementedError
@@ -57,6 +61,10 @@ class Dispatcher:
     def complete(self, job: Job, now: float) -> None:
         """The pump has reported `job` finished."""
         raise NotImplementedError
+
+    def complete_on_host(self, job: Job, now: float) -> None:
+        """A job that has had its `start` is over, and never reached the pump."""
+        self._graph.complete(job)
 
     def end_visit(self, finished_weight: int) -> None:
         """So much has completed since the event loop last looked."""

@@ -95,6 +95,7 @@ class Queue:
             if ancestor.has_started and queue is None:  # one that is in pieces is still queued
                 continue
             ancestor.urgency = job.urgency
+            ancestor.lift_hold()
             if ancestor.unreleased:
                 ancestors += ancestor.blockers or ()
             if job_ahead is not None and queue is not None:

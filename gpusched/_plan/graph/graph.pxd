@@ -20,6 +20,8 @@ cdef class Graph:
     cdef bint _was_crowded
 
     cpdef add(self, Node node)
+    cpdef hold_back(self, Node node)
+    cpdef let_through(self, Node node)
     cpdef start(self, Node node)
     cpdef hand_over(self, Node node, stream, long long ticket)
     cpdef complete(self, Node node)

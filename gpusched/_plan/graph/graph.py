@@ -56,8 +56,19 @@ class Graph:
         if node.kind == HOST and not node.unfinished:
             self.runnable.append(node)
 
+    def hold_back(self, node: Node) -> None:
+        """Keep a ready node from its turn until `let_through`, or until urgent work needs it."""
+        node.is_held = True
+        node.unreleased += 1
+
+    def let_through(self, node: Node) -> None:
+        node.lift_hold()
+        if not node.unreleased:
+            self._make_ready(node)
+
     def start(self, node: Node) -> None:
         """The node's work has begun on a thread, so it can no longer be killed."""
+        node.lift_hold()
         node.has_started = True
 
     def hand_over(self, node: Node, stream: object, ticket: int) -> None:
@@ -89,6 +100,7 @@ class Graph:
 
         Otherwise, with A, B and C all writing one array, killing B would let C race A.
         """
+        node.lift_hold()
         node.kind = NO_OP
         node.urgency = NO_URGENCY
         node.spans = node.after = ()

@@ -5,7 +5,7 @@ from .waits cimport Wait, with_wait
 
 cdef class Node:
     cdef public int kind
-    cdef public bint is_pending, has_started, released, finished
+    cdef public bint is_held, is_pending, has_started, released, finished
     cdef public long long urgency, serial, ticket, unreleased, unfinished
     cdef public object spans, needs, after, failure, spoils, healed, stream
     cdef public list blockers, successors
@@ -15,6 +15,7 @@ cdef class Node:
     cdef init_node(self, int kind, spans)
     cdef follow(self, Node predecessor)
     cpdef forget_edges(self)
+    cpdef lift_hold(self)
     @cython.locals(wait=Wait)
     cdef wait_on_device_for(self, Node predecessor)
     @cython.locals(wait=Wait)

@@ -38,6 +38,7 @@ class Node:
         "frontier",
         "has_started",
         "healed",
+        "is_held",
         "is_pending",
         "kind",
         "needs",
@@ -72,6 +73,7 @@ class Node:
         self.healed: Sequence[Spoil] = ()  # to be put back if it does not run after all
 
         self.is_pending = kind != NO_OP  # its own work is not over
+        self.is_held = False  # back, as if it had one more unreleased predecessor
         self.has_started = False
         self.released = False
         self.finished = False
@@ -108,7 +110,12 @@ class Node:
 
     def forget_edges(self) -> None:
         self.blockers = self.successors = self.frontier = None
-        self.unreleased = self.unfinished = 0
+        self.unreleased, self.unfinished = int(self.is_held), 0
+
+    def lift_hold(self) -> None:
+        if self.is_held:
+            self.is_held = False
+            self.unreleased -= 1
 
     def wait_on_device_for(self, predecessor: Node) -> None:
         if predecessor.stream is not None:

@@ -35,6 +35,7 @@ cdef class TimedDispatcher(Dispatcher):
     cpdef double last_start(self, Job job)
     @cython.locals(part=Part, loans=cython.longlong, job=Job)
     cpdef Job next(self, double now)
+    cpdef enqueue(self, Job job)
     @cython.locals(job=Job, verdict=cython.longlong)
     cdef Job _next_in(self, Part part, double now)
     @cython.locals(verdict=cython.longlong, estimate=Estimate)

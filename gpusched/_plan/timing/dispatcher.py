@@ -73,6 +73,10 @@ class TimedDispatcher(Dispatcher):
             self._give_up(job, part)
         return False
 
+    def enqueue(self, job: Job) -> None:
+        self._part_of(job).queue.add(job)
+        self.count += 1
+
     def is_late(self, job: Job, now: float) -> bool:
         return self._is_late_behind(job, 0.0, now)
 
@@ -219,6 +223,7 @@ class TimedDispatcher(Dispatcher):
         if job.age is None:
             part.queue.add(job)
             self.count += 1
+        self._wake(job, now)  # it stepped out of line, if it was held for its thread
         self._fairness.bill_ahead(job, part.queue.line_of(job), part.shares, now)
         self._dequeue(job, part, True)
         self._graph.start(job)

@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from ..._describe.errors import GpuSchedError, translated
+from ..._describe.errors import GpuSchedError, SchedulerClosed, translated
 from .future import Future
 from .loops import Callback, Loop
 
@@ -27,6 +27,7 @@ class Threads:
     def __init__(self, name: str) -> None:
         self._name = name
         self._queue: SimpleQueue[Callback | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
         self.put = self._queue.put
 
     def start(self, count: int) -> None:
@@ -37,10 +38,17 @@ class Threads:
                 thread.start()
             except RuntimeError as refusal:  # the process may start no more
                 raise translated(refusal) from refusal
+            self._threads.append(thread)
 
     def stop(self) -> None:
         """Each thread ends once the queue is empty."""
         self._queue.put(None)
+
+    def join(self, seconds: float) -> bool:
+        """After `stop`, wait so long for each. Return whether all have ended."""
+        for thread in self._threads:
+            thread.join(seconds)
+        return not any(thread.is_alive() for thread in self._threads)
 
 
 def _serve(queue: SimpleQueue[Callback | None]) -> None:
@@ -63,6 +71,7 @@ class Workers:
         self._compilers = Threads("gpusched-compiler")  # apart, so that they hold up no copy
         self._unfinished: set[Future[Any]] = set()
         self._idle: Future[None] | None = None
+        self._is_stopped = False
         self.attached: Callable[[], AbstractContextManager[object]] = nullcontext
         self.on_error: Callable[[GpuSchedError], None] = lambda error: None
         self.on_bug: Callable[[BaseException], None] = _reraise
@@ -74,6 +83,7 @@ class Workers:
         self._compilers.start(COMPILER_THREADS)
 
     def stop(self) -> None:
+        self._is_stopped = True
         self._general.stop()
         self._compilers.stop()
 
@@ -82,6 +92,9 @@ class Workers:
     ) -> Future[T]:
         """Call `work` on a thread, and then `then` on the loop, before any waiter wakes."""
         future: Future[T] = Future(self._loop)
+        if self._is_stopped:
+            future.finish(None, SchedulerClosed("The scheduler has been closed."))
+            return future
         self._unfinished.add(future)
         threads = self._compilers if compiles else self._general
         threads.put(partial(self._run, [work], [future, then]))

@@ -17,7 +17,7 @@ cdef class LoadedKernel:
     cdef dict _plans, _cluster_counts
     cdef tuple _last_key
     cdef LaunchPlan _last_plan
-    cdef object _function, _chosen, _device, _layout
+    cdef object _function, _chosen, _place, _device, _layout
 
     @cython.locals(plan=LaunchPlan)
     cpdef LaunchPlan plan(self, grid, block, total, shared, attrs)

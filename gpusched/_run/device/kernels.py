@@ -103,12 +103,17 @@ class LoadedKernel:
         self.binder = Binder(info.name, info.parameters, place)
         self._function = function
         self._chosen = chosen
+        self._place = place
         self._device: DeviceInfo = chosen.device
         self._layout = tuple((p.offset, p.type.size) for p in info.parameters)
         self._plans: dict[Hashable, LaunchPlan] = {}
         self._last_key: tuple[Any, ...] = ()
         self._last_plan: LaunchPlan | None = None
         self._cluster_counts: dict[Hashable, int | None] = {}
+
+    def twin(self) -> LoadedKernel:
+        """The same kernel, with caches of its own, for another thread."""
+        return LoadedKernel(self.module, self._function, self.info, self._chosen, self._place)
 
     def plan(self, grid: Any, block: Any, total: Any, shared: Any, attrs: Any) -> LaunchPlan:
         """Validate a launch's geometry, or find that it has been."""

@@ -6,9 +6,10 @@ import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
-from ..._describe.errors import GpuSchedError
+from ..._describe.errors import GpuSchedError, SchedulerClosed, renewed
 from ..._describe.kernel import Kernel, Module
 from ..._describe.tokens import is_held, token_for
 from ..._guard.views import Place
@@ -46,6 +47,7 @@ class Loader:
         quiet_moment: Quiet,
     ) -> None:
         """`drained` is done once all the work admitted so far has finished."""
+        self._loop = loop
         self._workers = workers
         self._drained = drained
         self._images = Images(
@@ -58,11 +60,34 @@ class Loader:
         self._may_unload = True
         self._is_unloading = False
         self.kernels: dict[str, LoadedKernel] = {}
+        self.evictions = 0
 
     async def load(self, kernel: Kernel) -> LoadedKernel:
+        return await self._start_loading(kernel).result()
+
+    def load_blocking(self, kernel: Kernel) -> LoadedKernel:
+        """For a thread other than the loop's."""
+        if (loaded := self.kernels.get(kernel._key)) is not None:
+            return loaded
+        answers: SimpleQueue[Future[LoadedKernel]] = SimpleQueue()
+
+        def start() -> None:
+            loading = self._start_loading(kernel)
+            loading.then(partial(answers.put, loading))
+
+        if not self._loop.call_from_anywhere(start):
+            raise SchedulerClosed("The scheduler's event loop has ended.")
+        loading = answers.get()
+        if loading.error is not None:
+            raise renewed(loading.error)
+        return loading.value
+
+    def _start_loading(self, kernel: Kernel) -> Future[LoadedKernel]:
         key, entry = kernel._key, self._entry(kernel.module)
         if key in self.kernels:
-            return self.kernels[key]
+            known: Future[LoadedKernel] = Future(self._loop)
+            known.finish(self.kernels[key])
+            return known
 
         def loaded(result: LoadedKernel, error: GpuSchedError | None) -> None:
             del self._loading[kernel._key]  # holding `kernel` until now keeps its entry in use
@@ -73,7 +98,7 @@ class Loader:
         if key not in self._loading:
             work = partial(self._images.load_kernel, entry.module, kernel)
             self._loading[key] = self._workers.start(work, loaded, compiles=True)
-        return await self._loading[key].result()
+        return self._loading[key]
 
     async def variable(self, description: Module, name: str) -> Variable:
         find = partial(
@@ -112,6 +137,7 @@ class Loader:
             if is_held(key):  # by an equal description, whose launches found it loaded
                 self._watch(key, token_for(key))
                 continue
+            self.evictions += 1
             for kernel_key in self._entries.pop(key).kernel_keys:
                 self.kernels.pop(kernel_key).forget_plans()
 

@@ -90,6 +90,8 @@ class Lookout:
 
     def watch(self, ticket: int, events: list[int], *, are_ours: bool) -> None:
         self._watches[ticket] = events, are_ours
+        if not are_ours:
+            self.events[ticket] = events[0]
 
     def sweep(self) -> None:
         query = self._backend.query
@@ -113,6 +115,7 @@ class Lookout:
                     self.plain_events.spare.append(event)
             if not events:
                 del self._watches[ticket]
+                self.events.pop(ticket, None)
                 self.finished.append(ticket)
 
     def nap(self, last_news: float) -> float | None:

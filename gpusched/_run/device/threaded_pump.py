@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..._describe.errors import DeviceFault, GpuSchedError, translated
-from ...backend import Backend, Command, Opcode
+from ...backend import Backend, Command
+from .commands import execute
 from .lookout import Lookout, Stopwatch
 
 SPINNING_LINGER = 0.02
@@ -210,7 +211,7 @@ class ThreadedPump:
                 if stopwatch is not None:
                     stopwatch.earliest = time.perf_counter()
                 for command in job.commands:
-                    self._execute(job.target, command)
+                    execute(self._backend, job.target, command)
         except DeviceFault:
             raise
         except Exception as error:
@@ -220,14 +221,6 @@ class ThreadedPump:
             stopwatch.latest = time.perf_counter()
             stopwatch.earliest = stopwatch.earliest or stopwatch.latest
         self._lookout.add(job.target, job.ticket, start_event, stopwatch)
-
-    def _execute(self, stream: int, command: Command) -> None:
-        if command[0] == Opcode.LAUNCH:
-            self._backend.launch(stream, *command[1:])
-        elif command[0] == Opcode.COPY:
-            self._backend.copy(stream, *command[1:])
-        else:
-            self._backend.zero(stream, *command[1:])
 
     def _signal(self, job: Posted) -> None:
         try:

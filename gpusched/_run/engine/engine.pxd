@@ -21,12 +21,13 @@ cdef class Engine:
     cdef readonly Capacity capacity
     cdef readonly Accounts accounts
     cdef readonly Ledger ledger
-    cdef readonly object reporter, snapshots, drains, refusal
+    cdef readonly object reporter, snapshots, drains, tickets, refusal
     cdef readonly bint is_halted
     cdef Dispatcher _dispatcher
     cdef Timekeeper _timekeeper
-    cdef dict _watches
-    cdef object _deadlines, _failures, _steps, _pump, _on_fault, _on_bug, _draining
+    cdef dict _watches, _side_tickets
+    cdef set _call_backlog
+    cdef object _calls, _deadlines, _failures, _steps, _pump, _on_fault, _on_bug, _draining
     cdef bint _is_observed, _is_timing
 
     @cython.locals(now=double, op=Op)

@@ -22,15 +22,18 @@ from ...backend import Pump
 from ..aio.loops import Loop
 from ..aio.waiters import Waiter
 from ..aio.workers import Workers
+from ..calls.thread import CallThread
 from ..memory.snapshots import Snapshots
 from ..work.base import StagedWork, Work
+from .calls import Calls
 from .deadlines import Deadlines
 from .drains import Drains
 from .failure import Failures, disown
 from .ledger import Ledger
-from .op import DONE, QUEUED, HostStep, Op, new_op
+from .op import AWAITED, DONE, FAILED, QUEUED, HostStep, Op, new_op
 from .reporting import Reporter
 from .steps import HostSteps
+from .tickets import SideTickets
 from .timekeeper import Timekeeper
 
 
@@ -45,6 +48,7 @@ class Engine:
         pump: Pump,
         loop: Loop,
         workers: Workers,
+        call_threads: Sequence[CallThread],
         reporter: Reporter,
         on_fault: Callable[[DeviceFault], None],
         on_bug: Callable[[BaseException], None],
@@ -59,6 +63,22 @@ class Engine:
         self.ledger = Ledger(capacity, self.accounts, self._deadlines, reporter)
         self._failures = Failures(graph, dispatcher, self.ledger)
         self._steps = HostSteps(graph, self.ledger, self._failures, workers, self.enter)
+        self.tickets = SideTickets()
+        self._calls = Calls(
+            call_threads,
+            graph,
+            dispatcher,
+            self.ledger,
+            self._failures,
+            reporter,
+            self.tickets,
+            pump,
+            loop,
+            self.enter,
+            on_fault,
+        )
+        self._call_backlog = self._calls.backlog
+        self._side_tickets = self.tickets.reports
         self._dispatcher = dispatcher
         self._timekeeper = timekeeper
         if timekeeper is not None:
@@ -105,6 +125,8 @@ class Engine:
                 self._steps.add_before(op, work)
                 self._dispatcher.admit(op, now)
                 self._steps.add_after(op, work)
+            elif work.is_call:
+                self._admit_call(op, work, now)
             elif self._dispatcher.admit(op, now):
                 self._hand_over(op, now)
                 if op.released and not self.capacity.waiting and not self._is_observed:
@@ -131,8 +153,8 @@ class Engine:
             if failure is not None and isinstance(failure[1], DeviceFault):
                 self._on_fault(failure[1])
                 return True
-            if failure is not None and (timekeeper is None or not timekeeper.refused(failure[0])):
-                self._failures.refused(self._pump, failure[0], failure[1])
+            if failure is not None:
+                self._refused(failure[0], failure[1])
             now = perf_counter()
             if tickets:
                 self._complete(tickets, now)
@@ -166,17 +188,20 @@ class Engine:
     def cancel(self, op: Op) -> bool:
         was_queued = op.state is QUEUED
         self.enter(self._failures.cancel, op)
-        return was_queued
+        return was_queued and op.is_settled()
 
     def abandon(self, op: Op) -> None:
         disown(op)
         self.enter(self._failures.abandon, op)
 
-    def error_of(self, op: Op) -> GpuSchedError:
+    def error_of(self, op: Op) -> BaseException:
         """The error to give someone, who then counts as told."""
         assert op.failure is not None
         op.failure.tell(self.graph.serial)
-        return renewed(op.failure.error)
+        raised = op.result
+        if op.audience == AWAITED:
+            op.drop_result()
+        return raised if isinstance(raised, BaseException) else renewed(op.failure.error)
 
     def _expire(self, op: Op, due: float) -> None:
         if op.finish_by and (op.leave_by == op.finish_by <= due or self._is_late(op)):
@@ -230,7 +255,9 @@ class Engine:
                 self._failures.give_up(late.pop())  # type: ignore[arg-type]
             elif graph.runnable:
                 self._steps.start(graph.runnable.pop())
-            elif not (self._hand_over_next(now) or graph.doomed or late or graph.tidy()):
+            elif self._hand_over_next(now) or graph.doomed or late:
+                continue
+            elif not ((self._call_backlog and self._calls.offer()) or graph.tidy()):
                 break
 
         if self._timekeeper is not None and not self.is_halted:
@@ -242,12 +269,29 @@ class Engine:
         if self._is_observed:
             self.reporter.deliver()
 
+    def _admit_call(self, op: Op, work: Work, now: float) -> None:
+        if work.gate is not None:
+            self._steps.add_gate(op, *work.gate)
+        if self._dispatcher.admit(op, now):
+            self._dispatcher.enqueue(op)
+
+    def _refused(self, ticket: int, refusal: GpuSchedError) -> None:
+        if ticket in self._side_tickets:
+            self.tickets.refuse(ticket, refusal)
+            self._pump.resume(())
+        elif self._timekeeper is None or not self._timekeeper.refused(ticket):
+            self._failures.refused(self._pump, ticket, refusal)
+
     def _hand_over_next(self, now: float) -> bool:
         op: Any = self._dispatcher.next(now)
         if op is None:
             return False
         if op.state is QUEUED and op.is_abandoned():
             self._failures.abandon(op)
+            if op.state is QUEUED:  # it is a call, which its thread has just reached
+                self.graph.hold_back(op)
+        elif op.work.is_call:
+            self._calls.dispatch(op, now)
         else:
             self._hand_over(op, now)
         return True
@@ -282,6 +326,9 @@ class Engine:
             op = flights.pop(ticket, None)
             if op is not None and self._is_timing:
                 op.add_device_span(self._pump.device_time(ticket))
+            if op is None and ticket in self._side_tickets:
+                self.tickets.complete(ticket)
+                continue
             if op is None or op.ticket != ticket:
                 assert timekeeper is not None
                 timekeeper.complete(ticket, now)
@@ -296,13 +343,15 @@ class Engine:
     def _retire(self, node: Node, now: float) -> None:
         """An op is over when the last of its nodes has finished."""
         op: Any = node.op if isinstance(node, HostStep) else node
-        if self._watches and op.failure is None:
+        if self._watches and (op.failure is None or (op.work is not None and op.work.is_call)):
             self._note_writes(op, node)
         op.open_nodes -= 1
         if op.open_nodes:
             return
         if not op.is_settled():
-            self.ledger.settle(op, DONE, now)
+            if self._is_timing and op.device_span is not None and op.work.is_call:
+                op.device_span = op.device_span[0], now - op.device_span[0]
+            self.ledger.settle(op, DONE if op.failure is None else FAILED, now)
         op.step_after = None
         self.ledger.let_go(op)
 

@@ -23,7 +23,18 @@ from ...backend import Pump
 from ..memory.allocation import memory_of
 from ..work.base import StagedWork
 from .ledger import Ledger
-from .op import ABANDONED, CANCELLED, FAILED, FORGOTTEN, INTERNAL, QUEUED, SUBMITTED, HostStep, Op
+from .op import (
+    ABANDONED,
+    AWAITED,
+    CANCELLED,
+    FAILED,
+    FORGOTTEN,
+    INTERNAL,
+    QUEUED,
+    SUBMITTED,
+    HostStep,
+    Op,
+)
 
 
 class Failures:
@@ -72,17 +83,14 @@ class Failures:
         self.fail(op, error, cause)
 
     def fail(self, op: Op, error: GpuSchedError, cause: Failure | None = None) -> None:
-        if op.is_settled():
-            return
-        failure, graph = Failure(op.name, error, cause), self._graph
         before, after, was_queued = op.step_before, op.step_after, op.state is QUEUED
-        for node in (op,) if after is None else (op, after):
-            spoils = _spoils(node, failure) if op.audience in (SUBMITTED, FORGOTTEN) else []
-            graph.fail(node, failure, spoils)
+        if op.is_settled() or (was_queued and not _revoke(op)):
+            return
+        self._mark(op, Failure(op.name, error, cause))
 
         if was_queued:
             if after is not None:  # so that its host arrays wait for nothing on the device
-                graph.unlink(op, after)
+                self._graph.unlink(op, after)
             self._dispatcher.kill(op)
         self._kill_step(before)
         self._kill_step(after)
@@ -90,6 +98,22 @@ class Failures:
         # The pump may have issued part of a job that it took, and a thread may be in a step.
         if was_queued and not (before is not None and before.is_pending):
             self._ledger.let_go(op)
+
+    def raised(self, op: Op, exception: BaseException) -> None:
+        """A call's function has raised. It is settled once what it had queued has finished."""
+        try:
+            text = str(exception)
+        except Exception:
+            text = "(which cannot be printed)"
+        error = GpuSchedError(f"{op.name} raised {type(exception).__name__}: {text}")
+        if op.audience in (AWAITED, SUBMITTED):
+            op.result = error.__cause__ = exception
+        self._mark(op, Failure(op.name, error))
+
+    def _mark(self, op: Op, failure: Failure) -> None:
+        for node in (op,) if op.step_after is None else (op, op.step_after):
+            spoils = _spoils(node, failure) if op.audience in (SUBMITTED, FORGOTTEN) else []
+            self._graph.fail(node, failure, spoils)
 
     def refused(self, pump: Pump, ticket: int, refusal: GpuSchedError) -> None:
         """The pump has paused at a job. Find which of those behind it depended on that one."""
@@ -124,13 +148,16 @@ class Failures:
             self._graph.freeze()
 
     def halt_one(self, op: Op, error: GpuSchedError) -> None:
+        is_stopped = _revoke(op)
         if not op.is_settled():
+            op.drop_result()
             op.failure = Failure(op.name, error)
             op.failure.tell(self._graph.serial)  # it is logged once, for all of them
             self._settle(op, error)
         if isinstance(op.work, StagedWork):
             op.work.forbid_writing()
-        if not op.handed_at and not (op.step_before is not None and op.step_before.has_started):
+        is_staging = op.step_before is not None and op.step_before.has_started
+        if is_stopped and not op.handed_at and not is_staging:
             self.let_go_after_halt(op)
 
     def let_go_after_halt(self, op: Op) -> None:
@@ -152,9 +179,13 @@ class Failures:
 def disown(op: Op) -> None:
     """Nobody is left to hear of `op`, or to expect its host arrays to change."""
     op.audience = ABANDONED
-    op.result = None
+    op.drop_result()
     if isinstance(op.work, StagedWork):
         op.work.forbid_writing()
+
+
+def _revoke(op: Op) -> bool:
+    return op.work is None or op.work.revoke()
 
 
 def closed_before(op: Op, what: str) -> SchedulerClosed:

@@ -34,6 +34,7 @@ cdef class Op(Job):
     cpdef set_caller(self, Waiter caller)
     cpdef wake_all(self)
     cpdef bint forget(self)
+    cpdef drop_result(self)
     cpdef hide(self)
     cpdef reveal(self)
 

@@ -101,7 +101,7 @@ class Op(Job):
 
         self.caller: Waiter | None = None  # the task inside `launch` or `submit`
         self.waiters: set[Waiter] | None = None
-        self.result: object = None
+        self.result: object = None  # or, if it has failed, what its function raised
         self.handed_at = 0.0
         self.settled_at = 0.0
         self.device_span: tuple[float, float] | None = None
@@ -125,7 +125,8 @@ class Op(Job):
 
     def is_reading_inputs(self) -> bool:
         step = self.step_before
-        return step is not None and step.is_pending and self.state is QUEUED
+        is_pending = step is not None and step.is_pending and self.state is QUEUED
+        return is_pending and self.work is not None and not self.work.is_call
 
     def add_device_span(self, span: tuple[float, float] | None) -> None:
         """The start and seconds of the op, or of one more of its pieces."""
@@ -150,11 +151,17 @@ class Op(Job):
 
     def forget(self) -> bool:
         """Its handle has gone. Return whether the outcome was that handle's to give."""
-        self.result = None  # the hazards may hold a finished op for a long time
+        self.drop_result()
         if self.audience != SUBMITTED:
             return False
         self.audience = FORGOTTEN
         return True
+
+    def drop_result(self) -> None:
+        """The hazards may hold a finished op, and its failure, for a long time."""
+        if self.failure is not None and self.result is not None:
+            self.failure.error.__cause__ = None
+        self.result = None
 
     def hide(self) -> None:
         """Spare the garbage collector an op that is queued, and so cannot be garbage.

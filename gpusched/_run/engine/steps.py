@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..._describe.errors import GpuSchedError, translated
+from ..._describe.spans import Span
 from ..._plan.graph.graph import Graph
 from ..._plan.graph.node import HOST, Node
 from ..aio.workers import Workers
@@ -38,6 +39,13 @@ class HostSteps:
         self._graph.add(step)
         op.after = (*op.after, step)
 
+    def add_gate(self, op: Op, spans: Sequence[Span], follows_after: bool) -> None:
+        """A step that does nothing, so that `op` waits for earlier work to finish."""
+        step = op.step_before = HostStep(op, spans)
+        step.needs, step.after = (), op.after if follows_after else ()
+        self._graph.add(step)
+        op.after = (*op.after, step)
+
     def add_after(self, op: Op, work: StagedWork) -> None:
         if work.outputs:
             step = op.step_after = HostStep(op, work.outputs)
@@ -56,7 +64,9 @@ class HostSteps:
             self._failures.fail_dependent(op, cause)
             return
 
-        assert isinstance(work, StagedWork)
+        if not isinstance(work, StagedWork):  # a gate
+            self._graph.complete(step)
+            return
         run = work.before if step is op.step_before else work.after
         self._graph.start(step)
         error = None

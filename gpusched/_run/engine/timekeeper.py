@@ -105,7 +105,9 @@ class Timekeeper:
         if len(times) > 1:
             times.sort()
         for end, start, ticket in times:
-            flight = self._pieces.get(ticket) or flights[ticket].flight
+            flight = self._pieces.get(ticket) or (
+                flights[ticket].flight if ticket in flights else None
+            )
             if flight is not None:
                 self.dispatcher.meter.measure(flight, start, end)
 

@@ -33,7 +33,7 @@ class Allocation:
     def __init__(self, free: Callable[[bool], None], container: Any = None) -> None:
         """`free` is told whether it was ever exported. A variable's `container` is its image."""
         self._free: Callable[[bool], None] | None = free
-        self._holds = 0  # by unfinished work. Only the loop's thread changes it
+        self._holds = 0  # by unfinished work
         self._export: weakref.ref[Export] | None = None
         self.container = container
         self.released = False
@@ -57,12 +57,21 @@ class Allocation:
             self.released = True
             self._free_now()
 
-    def export(self, producer: Producer | None) -> Export:
+    @property
+    def is_lent(self) -> bool:
+        return self._export is not None
+
+    def lend(self) -> Export:
         """The memory stays for as long as the result does."""
         export = None if self._export is None else self._export()
         if export is None:
             export = Export(self)
             self._export = weakref.ref(export)
+        return export
+
+    def export(self, producer: Producer | None) -> Export:
+        """`lend` it to a framework, which may use it on `producer` without our knowing."""
+        export = self.lend()
         self.is_exported = True
         self.producer = producer
         if self.container is not None:

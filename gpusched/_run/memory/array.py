@@ -20,6 +20,7 @@ from ..._guard.arrays import (
 from ..._guard.lifetimes import note_export
 from ..._guard.slicing import indexed
 from ...backend import LEGACY_STREAM
+from ..current import running_call
 from .allocation import Allocation, Export
 from .exports import consumer_stream, interface_dtype, interface_of
 from .layouts import reinterpreted, reshaped
@@ -114,7 +115,10 @@ class DeviceArray(SchedulerArray):
         dtype = interface_dtype(self._dtype)
         view, ready_on = self._exported_view(None)
         note_export(view.address, view.owner)
-        self._export = view.owner  # whoever reads this interface holds on to the array itself
+        if (call := self._lending_call()) is not None:
+            call.note_described(self)
+        else:
+            self._export = view.owner  # whoever reads this interface holds on to the array itself
         return interface_of(view, dtype, ready_on)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -134,18 +138,28 @@ class DeviceArray(SchedulerArray):
         was_lent = self._allocation.producer is not None
         view, _ = self._exported_view(consumer)
         capsule = export_capsule(view, self.__dlpack_device__(), max_version)
-        if was_lent and consumer is not None and consumer != LEGACY_STREAM:
+        if (call := self._lending_call()) is not None:
+            call.lead(consumer)
+        elif was_lent and consumer is not None and consumer != LEGACY_STREAM:
             self._home.follow_default_stream(consumer)
         return capsule
 
     def _checked_view(self) -> ArrayView:
         return inspect(self, self._place, "This DeviceArray")
 
+    def _lending_call(self) -> Any:
+        """The call that this thread is in, if that is one of this array's own scheduler."""
+        call = running_call()
+        return call if call is not None and call.place is self._place else None
+
     def _exported_view(self, stream: int | None) -> tuple[ArrayView, int | None]:
         """The view for a consumer, and the stream that it must use if not every one will do."""
         view = self._checked_view()
-        ready_on = self._home.check_written(view.start, view.end, stream)
-        export = self._allocation.export((LEGACY_STREAM, None) if self._place.is_gpu else None)
+        if (call := self._lending_call()) is not None:
+            export, ready_on = call.lend(view), call.stream
+        else:
+            ready_on = self._home.check_written(view.start, view.end, stream)
+            export = self._allocation.export((LEGACY_STREAM, None) if self._place.is_gpu else None)
         return ArrayView(
             view.address, view.shape, view.dtype, export, strides=view.strides
         ), ready_on

@@ -13,7 +13,7 @@ from .request cimport LaunchRequest
 from .submission cimport Submission, new_submission
 
 cdef int AWAITED, SUBMITTED
-cdef object Prebuilt, perf_counter
+cdef object CallRequest, Prebuilt, perf_counter
 
 @cython.final
 cdef class Admission:

@@ -15,6 +15,7 @@ from ..client import Client, Firing
 from ..engine.op import AWAITED, SUBMITTED, Op
 from ..handle import Launch
 from ..work.base import StagedWork, Work
+from .calls import CallRequest
 from .compose import Composer
 from .request import LaunchRequest, Prebuilt
 from .submission import Submission, new_submission
@@ -68,7 +69,10 @@ class Admission:
 
     def compose(self, submission: Submission) -> Exception | None:
         """Make its work, or return what must be waited for first."""
-        work = self._composer.compose(submission.request)
+        request = submission.request
+        work = (
+            request.compose() if type(request) is CallRequest else self._composer.compose(request)
+        )
         if not isinstance(work, Work):
             return work
         submission.work = work

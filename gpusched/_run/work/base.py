@@ -23,6 +23,8 @@ class Work:
     """
 
     __slots__ = (
+        "gate",
+        "is_call",
         "is_cooperative",
         "is_divisible",
         "is_eager",
@@ -43,6 +45,9 @@ class Work:
         self.weight = 1  # how many commands it puts on its stream
         self.uses_stream = True
         self.is_cooperative = False
+        self.is_call = False
+        # It waits on the host for these spans' earlier users and, if True, for its `after`.
+        self.gate: tuple[Sequence[Span], bool] | None = None
         self.is_divisible = False  # its commands may be issued a few at a time
         self.is_eager = False  # it is handed over early, to wait for its predecessors on the device
         self.may_overlap = False  # it can begin before its one predecessor ends
@@ -55,6 +60,10 @@ class Work:
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
         """Give it to the pump, and return its ticket."""
         raise NotImplementedError
+
+    def revoke(self) -> bool:
+        """Make sure that queued work will not begin by itself. False means that it just has."""
+        return True
 
     def written(self) -> list[ArrayView]:
         """What the device's part may have changed."""

@@ -66,6 +66,7 @@ void Device::issue_next() {
     signal(job);
   } else if (job.kind == kWatch) {
     watches_.push_back({job.ticket, {job.target}, false});
+    events_.emplace(job.ticket, job.target);
   } else if (job.kind == kFollow) {
     follow(job);
   } else if (!fold_from_head()) {
@@ -256,6 +257,7 @@ void Device::sweep() {
   for (std::size_t i = watches_.size(); i-- > 0;) {
     if (!is_over(watches_[i])) continue;
     finished.push_back({watches_[i].ticket});
+    events_.erase(watches_[i].ticket);
     watches_.erase(watches_.begin() + i);
   }
 }

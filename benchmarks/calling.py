@@ -1,0 +1,54 @@
+"""The model run eagerly through sched.call, beside the ways of doing that by hand."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import transformer
+from workload import record_medians
+
+import gpusched
+
+ROUNDS = 3
+
+
+async def serve(results):
+    stream, loop = torch.cuda.Stream(), asyncio.get_running_loop()
+
+    def issue(x):
+        with stream:
+            return transformer.forward(x)
+
+    def issue_and_wait(x):
+        y = issue(x)
+        stream.synchronize()
+        return y
+
+    async def on_the_loop(_, x):
+        y = issue(x)
+        await transformer.polled(stream)
+        return y
+
+    async def on_one_thread(_, x):
+        y, event = await loop.run_in_executor(issuer, lambda: (issue(x), stream.record_event()))
+        while not event.query():  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        return y
+
+    with ThreadPoolExecutor(1) as issuer:
+        async with gpusched.Scheduler("driver") as sched:
+            ways = {
+                "eager on the loop": on_the_loop,
+                "eager in to_thread": lambda _, x: asyncio.to_thread(issue_and_wait, x),
+                "eager on one issuing thread": on_one_thread,
+                "gpusched, eager call": lambda _, x: sched.call(transformer.forward, x),
+            }
+            figures = []
+            for _ in range(ROUNDS):
+                for name, answer in ways.items():
+                    figures += await transformer.figures(name, answer)
+    record_medians(results, figures)
+
+
+def measure(results):
+    asyncio.run(serve(results))

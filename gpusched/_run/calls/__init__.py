@@ -1,0 +1,1 @@
+"""Running a library's code on threads of ours, with our streams current."""

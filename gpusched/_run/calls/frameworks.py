@@ -1,0 +1,125 @@
+"""Making a stream current in PyTorch and CuPy, and keeping their results safe on another.
+
+Both pool memory by stream, and take a block to be free for that stream as soon as its array is
+dropped. A call's result is used and dropped on its caller's stream, so the next call could
+overwrite it while that use is still queued.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from ..._guard.adapters.base import is_a, loaded
+from ..._guard.arrays import Producer
+from ..._guard.views import LEGACY_STREAM, producer_of
+from .streams import LibraryStream
+
+
+class Frameworks:
+    """For one thread. A framework is set up only if the program has imported it."""
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+        self._torch_streams: dict[int, Any] = {}
+        self._cupy_streams: dict[int, Any] = {}
+
+    def imported(self) -> tuple[bool, bool]:
+        return _has_torch(), loaded("cupy.cuda", "using_allocator") is not None
+
+    def make_current(self, stream: int) -> None:
+        has_torch, has_cupy = self.imported()
+        if has_torch:
+            if stream not in self._torch_streams:
+                self._torch_streams[stream] = self._torch_stream(stream)
+            sys.modules["torch"].cuda.set_stream(self._torch_streams[stream])
+        if has_cupy:
+            if stream not in self._cupy_streams:
+                wrap = sys.modules["cupy"].cuda.Stream.from_external
+                self._cupy_streams[stream] = wrap(_Handle(stream))
+            self._cupy_streams[stream].use()
+
+    def hand_results_to(self, results: Iterable[object], torch_stream: int | None) -> None:
+        """PyTorch can be told who else uses a tensor. For CuPy, see `CupyAllocator`."""
+        user = None
+        for result in results:
+            if is_a(result, "torch", "Tensor"):
+                tensor: Any = result
+                if tensor.is_cuda and tensor.get_device() == self._device:
+                    user = user or self._torch_stream(torch_stream or 0)
+                    tensor.record_stream(user)
+
+    def _torch_stream(self, handle: int) -> Any:
+        cuda = sys.modules["torch"].cuda
+        if handle <= LEGACY_STREAM:
+            return cuda.default_stream(self._device)
+        return cuda.ExternalStream(handle, self._device)
+
+
+def _has_torch() -> bool:
+    return loaded("torch.cuda", "ExternalStream") is not None and _torch_sees_a_gpu()
+
+
+@cache
+def _torch_sees_a_gpu() -> bool:
+    return bool(sys.modules["torch"].cuda.is_available())
+
+
+class _Handle:
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._stream
+
+
+class CupyAllocator:
+    """One call's allocator. What outlives the function is freed behind its caller's stream.
+
+    CuPy has no `record_stream`. Following the caller's stream when the next call begins would not
+    do, as a result may be dropped while that call is allocating.
+    """
+
+    def __init__(self, stream: LibraryStream, callers_stream: Any) -> None:
+        self._cuda = sys.modules["cupy"].cuda
+        self._allocate = self._cuda.get_allocator()
+        self._stream = stream
+        self._user: Producer = producer_of(
+            callers_stream.ptr if callers_stream else 0, callers_stream
+        )
+        self._context = self._cuda.using_allocator(self)
+        self._is_inside = True
+
+    def __enter__(self) -> None:
+        self._context.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._is_inside = False
+        self._context.__exit__(None, None, None)
+        self._context = None
+
+    def __call__(self, size: int) -> Any:
+        pointer = self._allocate(size)
+        if not pointer.ptr:
+            return pointer
+        memory = self._cuda.UnownedMemory(
+            pointer.ptr, size, _Block(self, pointer), pointer.device_id
+        )
+        return self._cuda.MemoryPointer(memory, 0)
+
+    def free(self, pointer: object) -> None:
+        if not self._is_inside:
+            self._stream.free_after(self._user, pointer)
+
+
+class _Block:
+    __slots__ = ("__weakref__", "_allocator", "_pointer")
+
+    def __init__(self, allocator: CupyAllocator, pointer: object) -> None:
+        self._allocator = allocator
+        self._pointer = pointer
+
+    def __del__(self) -> None:
+        self._allocator.free(self._pointer)

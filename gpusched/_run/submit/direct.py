@@ -1,0 +1,115 @@
+"""`current_stream().launch`: the usual guard, and then straight to the backend."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..._describe.access import Marked
+from ..._describe.errors import ArgumentError, UnsupportedFeature, ValidationCode
+from ..._describe.info import DeviceInfo
+from ..._guard.arrays import Place, Producer
+from ..._guard.deferred import export
+from ...backend import Command
+from ..calls.running import RunningCall
+from ..calls.streams import follow
+from ..calls.thread import CallThread
+from ..device.commands import execute
+from ..device.kernels import LoadedKernel, NeedsClusterCount
+from ..device.loader import Loader, NeedsLoading
+from ..memory.allocation import Allocation
+from ..memory.array import DeviceArray
+from ..memory.memory import Memory
+from ..work.base import StagedWork, Work
+from .batch import require_kernel
+from .compose import Composer
+from .request import LaunchRequest
+from .triton import SCRATCH_DTYPE, NeedsScratch
+
+
+class DirectLauncher:
+    """For one call thread. Binding keeps state, so it has its own copy of each loaded kernel."""
+
+    def __init__(
+        self,
+        thread: CallThread,
+        loader: Loader,
+        memory: Memory,
+        place: Place,
+        device: DeviceInfo,
+    ) -> None:
+        self._thread = thread
+        self._backend = thread.backend
+        self._loader = loader
+        self.kernels: dict[str, LoadedKernel] = {}
+        self._composer = Composer(self, memory, place, device)  # type: ignore[arg-type]
+        self._memory = memory
+        self._evictions = 0
+
+    def launch(self, call: RunningCall, kernel: Any, *rest: Any) -> None:
+        require_kernel(kernel)
+        work = self._compose(call, request := LaunchRequest(kernel, *rest))
+        try:
+            if isinstance(work, StagedWork):
+                raise _cannot_stage(work)
+            spans = work.spans
+            if (
+                kernel._triton is not None
+            ):  # its scratch memory is ours, and no argument of the user's
+                given = {array._allocation for array in _own_arrays(request)}
+                spans = [s for s in spans if type(s.owner) is Allocation and s.owner in given]
+            call.check_declared(spans, f"{work.name}: the launch")
+        except BaseException:
+            work.let_go()
+            raise
+        call.call.undo.append(work.let_go)
+        work.issue(self, call.stream, (), False)  # type: ignore[arg-type]
+        if not call.place.is_gpu:  # the rest of the function runs on the host, and at once
+            self._backend.record(call.stream, self._thread.scratch_event)
+            self._thread.wait_for(self._thread.scratch_event)
+
+    def submit(
+        self,
+        stream: int,
+        commands: Sequence[Command],
+        waits: Sequence[int],
+        producers: Sequence[Producer],
+    ) -> int:
+        """As a pump would."""
+        follow(self._backend, self._thread.scratch_event, stream, producers)
+        for command in commands:
+            execute(self._backend, stream, command)
+        return 0
+
+    def _compose(self, call: RunningCall, request: LaunchRequest) -> Work:
+        if self._evictions != self._loader.evictions:
+            self._evictions = self._loader.evictions
+            self.kernels.clear()
+        while not isinstance(work := self._composer.compose(request), Work):
+            if isinstance(work, NeedsLoading):
+                self.kernels[work.kernel._key] = self._loader.load_blocking(work.kernel).twin()
+            elif isinstance(work, NeedsClusterCount):
+                count = work.kernel.count_clusters(work.config)
+                work.kernel.remember_cluster_count(work.config, count)
+            elif isinstance(work, NeedsScratch):
+                work.request.scratch = self._memory.empty_blocking((work.nbytes,), SCRATCH_DTYPE)
+            else:
+                request = request.converted(lambda args: export(args, call.place, call.stream))
+        return work
+
+
+def _own_arrays(request: LaunchRequest) -> Iterator[DeviceArray]:
+    bare = (a.target if isinstance(a, Marked) else a for a in request.arrays())
+    return (array for array in bare if isinstance(array, DeviceArray))
+
+
+def _cannot_stage(work: StagedWork) -> Exception:
+    if not work.staged_bytes:
+        return UnsupportedFeature(
+            f"{work.name}: a launch inside a call cannot fire a LaunchEvent. Use sched.launch."
+        )
+    return ArgumentError(
+        f"{work.name}: a launch inside a call takes no host array. Copy it to the device first, "
+        "with sched.to_device before the call or with the library inside it.",
+        code=ValidationCode.ARRAY_MEMORY,
+    )
