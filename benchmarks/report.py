@@ -30,6 +30,27 @@ TARGETS = [
     ("share of launches at 10:1 load, %", "heavy tenant", None, "≥", 45),
     ("64 MiB upload, kernel, download: ms a request", "sequential CuPy", OURS, "≥", 1.5),
     ("worst loop lag in that pipeline, ms", OURS, None, "≤", 5),
+    ("a short tenant: p99, ms", OURS, "a stream and a semaphore each", "≤", 1.2),
+    ("the long tenant meanwhile, kernels/s", OURS, "a stream and a semaphore each", "≥", 0.95),
+    *(
+        ("priority=1: p99, ms", f"behind {what}", None, "≤", 1)
+        for what in ("independent kernels", "eight chains", "a batch of 4,096")
+    ),
+    ("priority=1 while a module loads: worst, ms", "behind independent kernels", None, "≤", 4.1),
+    ("priority=1 while a module loads: worst, ms", "beside one kernel of 1 s", None, "≤", 10),
+    ("requests finished in time at twice capacity", OURS, "a semaphore with a timeout", "≥", 0.95),
+    *(
+        ("device time: furthest from its share, %", f"long to short {weights}", None, "≤", 10)
+        for weights in ("1:1", "3:1", "1:3")
+    ),
+    (
+        "a short tenant beside 20 ms kernels of one wave: p99, ms",
+        "with its own part",
+        None,
+        "≤",
+        0.5,
+    ),
+    ("kernels of 1 to 9 ms: late by, µs", 'gpusched, sync_policy="spin"', None, "≤", 60),
 ]
 
 

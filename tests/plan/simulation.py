@@ -21,14 +21,14 @@ TIMER = MS  # an event loop's timers ring on whole milliseconds
 class Work:
     """A kernel at one size, whose length is its argument. Or so many of them, as a batch."""
 
-    def __init__(self, seconds, width=1.0, *, steps=1, block=40 * US, is_opaque=False):
+    def __init__(self, seconds, width=1.0, *, steps=1, block=40 * US, copying=0.0):
         self.seconds, self.width, self.steps, self.block = seconds, width, steps, block
-        self.is_opaque = is_opaque
+        self.copying = copying
         self._estimates = {}
 
     def estimate(self, part, argument):
         if part not in self._estimates:
-            footprint = estimates.Footprint(part, self.width, is_opaque=self.is_opaque)
+            footprint = estimates.Footprint(part, self.width, copying=self.copying)
             self._estimates[part] = estimates.Estimates(footprint, estimates.Estimate(footprint))
         return self._estimates[part].find(argument)
 

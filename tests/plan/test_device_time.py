@@ -164,6 +164,15 @@ def test_work_that_waits_for_a_frameworks_stream_holds_up_no_other(waiting, coun
     assert sim.accounts.anonymous.device_time < sim.now - 0.09
 
 
+def test_few_long_jobs_keep_copies_waiting_behind_their_kernels():
+    sim = Simulation()
+    answered = sim.crowd(16, Work(4 * MS, 0.01, steps=3, copying=10 * US))
+    for _ in range(100):
+        sim.run(MS)
+        assert sum(len(entries[-1].kernels) > 1 for entries in sim.device.streams.values()) <= 3
+    assert len(answered) >= 0.9 * 8 * 100 / 12
+
+
 def test_order_comes_before_priority():
     sim, work = Simulation(), long()
     sim.crowd(48, work)

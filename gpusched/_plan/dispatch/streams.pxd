@@ -15,6 +15,8 @@ cdef class Stream:
     cdef public long long load, tail, finished
     cdef public double progress_at
 
+    cpdef bint has_followers(self)
+
 @cython.final
 cdef class Level:
     cdef public list streams, idle

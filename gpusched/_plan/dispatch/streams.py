@@ -33,6 +33,10 @@ class Stream:
         self.finished = 0  # and of the last to finish
         self.progress_at = 0.0
 
+    def has_followers(self) -> bool:
+        """Whether queued jobs are waiting to go behind its last."""
+        return False
+
 
 class Level:
     """The streams of one priority."""
@@ -109,5 +113,6 @@ def waits(node: Node, stream: Stream | None) -> Sequence[int]:
 
 
 def follows_only_the_tail(node: Node, stream: Stream) -> bool:
-    """Whether the node's one unfinished predecessor is the last job on `stream`."""
-    return stream.tail in node.tickets_ahead() and node.unfinished == 1 and not waits(node, stream)
+    """Whether the node's one unfinished predecessor is the last job that `stream` has or awaits."""
+    is_last = stream.tail in node.tickets_ahead() and not stream.has_followers()
+    return is_last and node.unfinished == 1 and not waits(node, stream)

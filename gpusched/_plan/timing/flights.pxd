@@ -26,10 +26,11 @@ cdef class Flight:
     cdef public double billed, handed_at, ended_at, ran, charged, fraction, width, low, expected
     cdef public double high, passed, since, progress, accrued, rate, cut
 
-@cython.final
 cdef class TimedStream(Stream):
     cdef public object flights, owner, producer, producers
     cdef public Flight tail_flight
     cdef public bint is_blocked, tail_blocks, has_moved, was_far, is_stalled
     cdef public Line parked
     cdef public long long producer_ticket
+
+    cpdef bint has_followers(self)

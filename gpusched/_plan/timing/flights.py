@@ -143,3 +143,6 @@ class TimedStream(Stream):
         self.producers: Sequence[tuple[int, object]] = ()
         self.producer_ticket = 0  # the last job that may
         self.is_stalled = False
+
+    def has_followers(self) -> bool:
+        return self.parked.first is not None

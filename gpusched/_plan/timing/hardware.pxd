@@ -9,6 +9,8 @@ cdef class HardwareQueues:
 
     @cython.locals(left=cython.longlong, stream=TimedStream)
     cpdef bint has_one_for(self, level, long long rank, account)
+    @cython.locals(stream=TimedStream, waiting=cython.longlong)
+    cpdef bint has_one_for_copies(self)
     cpdef bint is_none_left(self)
     cpdef take(self, TimedStream stream)
     cpdef review(self, TimedStream stream)

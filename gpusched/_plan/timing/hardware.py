@@ -6,7 +6,12 @@ timing event. While all are taken, no other stream gets anything through, whatev
 
 from __future__ import annotations
 
+from typing import Final
+
 from .flights import TimedStream
+
+LONG_COPY_WAITS: Final = 2
+"""Copies have queues of their own. On an H100, four that wait for kernels hold up all others."""
 
 
 class HardwareQueues:
@@ -28,6 +33,15 @@ class HardwareQueues:
             if stream.level is level and stream.owner is account:
                 is_newcomer = False
         return is_most_urgent or (is_newcomer and left == 2)
+
+    def has_one_for_copies(self) -> bool:
+        """Whether one more long job may go whole, with its copies waiting behind its kernels."""
+        waiting = 0
+        for stream in self.blocked:
+            last = stream.tail_flight
+            if last is not None and last.weight > 1 and last.estimate.footprint.copying:
+                waiting += 1
+        return waiting < LONG_COPY_WAITS
 
     def is_none_left(self) -> bool:
         """For work that cannot be cut small enough to need no queue. It may always have one."""

@@ -40,6 +40,8 @@ cdef class Placement:
     cpdef long long count(self, Job job, Level level)
     @cython.locals(stream=TimedStream)
     cpdef long long choose(self, Job job, Part part, Level level, double now)
+    @cython.locals(estimate=Estimate)
+    cdef bint _would_block_copies(self, Job job, TimedStream stream)
     cdef long long _take_own(self, TimedStream stream, Job job, bint may_block, double now)
     cdef long long _avoid_blocking(self, Job job, double now)
     @cython.locals(best=TimedStream, stream=TimedStream)

@@ -14,7 +14,7 @@ from ..lines import Line
 from .flights import WIDE, Pieces, TimedStream
 from .horizon import Horizon
 from .parts import Part
-from .pieces import PIECE, next_steps
+from .pieces import PIECE, commands_of, next_steps
 from .producers import BUSY_AFTER, Follow
 from .traffic import Traffic
 
@@ -123,6 +123,8 @@ class Placement:
         stream = self.stream
         if stream is None and not self.is_brief and not self._needs_idle_stream:
             stream = self._behind_wide_work(job, level, now)
+        if self.steps > 1 and not self.is_brief and self._would_block_copies(job, stream):
+            self.steps = 1
         if stream is not None and (may_block or stream.is_blocked):
             self.stream = stream
             return GO
@@ -137,6 +139,15 @@ class Placement:
         if idle is None and self.awaited is None:
             return YIELD if level.idle else WAIT
         return self._avoid_blocking(job, now)
+
+    def _would_block_copies(self, job: Job, stream: TimedStream | None) -> bool:
+        estimate = job.estimate
+        if estimate is None or not estimate.footprint.copying or not job.is_divisible:
+            return False
+        is_long = estimate.high * self.steps > self._horizon.seconds * commands_of(job)
+        if stream is not None and stream.tail_flight is not None and stream.tail_flight.weight > 1:
+            return False  # that stream takes one already
+        return is_long and not self._hardware.has_one_for_copies()
 
     def _take_own(self, stream: TimedStream, job: Job, may_block: bool, now: float) -> int:
         self.stream = stream

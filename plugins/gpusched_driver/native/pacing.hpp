@@ -31,10 +31,11 @@ inline Duration lead_for(Duration expected) {
   return std::clamp(expected / kLeadShare, kMinLead, kMaxLead);
 }
 
-inline Pace pace(const Lane& lane, Time now, Time last_landing) {
+inline Pace pace(const Lane& lane, Time now, Time last_landing, bool is_crowded) {
   Duration age = now - lane.since;
   Duration expected = std::max(lane.flights.front().expected, Duration{0});
-  if (expected < kSpin && age < kSpin) return {0ns};
+  // Short work on a full device first waits for a block to end.
+  if (expected < kSpin && age < (is_crowded ? 3 * kSpin : kSpin)) return {0ns};
 
   if (lane.flights.front().needs_close_looks) return {kMinNap};
 
@@ -55,9 +56,10 @@ inline Pace pace(const Lane& lane, Time now, Time last_landing) {
 // The shortest nap that any lane allows, or none if they are all empty.
 inline std::optional<Pace> pace(const std::vector<Lane>& lanes, Time now, Time last_landing = {}) {
   std::optional<Pace> all;
+  auto busy = std::count_if(lanes.begin(), lanes.end(), [](auto& l) { return !l.flights.empty(); });
   for (auto& lane : lanes) {
     if (lane.flights.empty()) continue;
-    Pace one = pace(lane, now, last_landing), others = all.value_or(one);
+    Pace one = pace(lane, now, last_landing, busy > 1), others = all.value_or(one);
     all = {std::min(one.nap, others.nap), std::max(one.imminent_until, others.imminent_until)};
   }
   return all;

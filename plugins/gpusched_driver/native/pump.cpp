@@ -14,6 +14,7 @@ constexpr int kIssuesPerSweep = 8;
 constexpr int kRelaxations = 8;
 constexpr Duration kGlance = 10us;
 constexpr Duration kWorthPollingFor = 200us;
+constexpr Duration kWaking = 300us;  // for a sleeping pump to issue a job and see it end
 
 // Leaves the core to its other hardware thread, which may be running the event loop.
 void relax() {
@@ -54,7 +55,8 @@ Ticket Pump::submit(JobView& job) {
   for (auto& command : job.commands)
     if (command.plan) expected += (*command.plan)->expected.load(std::memory_order_relaxed);
   if (prefers_forecast(job.forecast, expected)) expected = job.forecast;
-  if (expected < kWorthPollingFor) keep_loop_awake(Clock::now() + expected + kSpin);
+  Duration delay = thread_asleep_.load(std::memory_order_relaxed) ? kWaking : kSpin;
+  if (expected < kWorthPollingFor) keep_loop_awake(Clock::now() + expected + delay);
 
   job.ticket = ++last_ticket_;
   inbox_.put(job);
