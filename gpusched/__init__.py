@@ -26,6 +26,7 @@ from ._describe.info import DeviceInfo, KernelInfo, MemoryKind, PointerInfo
 from ._describe.kernel import Kernel, Module
 from ._describe.ptx import ptx_header
 from ._describe.states import LaunchState
+from ._describe.tensor_map import tensor_map
 from ._run.calls.current_stream import current_stream
 from ._run.handle import Launch
 from ._run.memory.array import DeviceArray
@@ -76,6 +77,7 @@ __all__ = [
     "read",
     "readwrite",
     "strided",
+    "tensor_map",
     "unordered",
     "write",
 ]
