@@ -46,6 +46,16 @@ def fault_in(domain: Hashable) -> DeviceFault | None:
     return _faults.get(domain)
 
 
+def fault_beside(domain: Hashable) -> DeviceFault | None:
+    """A fault in `domain` or, since CUDA then calls the whole process unfit, on another GPU."""
+    on_gpus = (fault for other, fault in list(_faults.items()) if _is_cuda(other))
+    return fault_in(domain) or (next(on_gpus, None) if _is_cuda(domain) else None)
+
+
+def _is_cuda(domain: Hashable) -> bool:
+    return isinstance(domain, tuple) and domain[:1] == ("cuda",)
+
+
 def members_of(domain: Hashable) -> list[Member]:
     with _lock:
         return [member for member in _members if member.fault_domain == domain]

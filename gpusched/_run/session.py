@@ -145,9 +145,15 @@ class Session:
 
     def check_health(self, stalled_after: float | None) -> None:
         """For any thread. It does not wait for news of another scheduler's fault to arrive."""
-        error = process.fault_in(self.fault_domain) or self.engine.refusal
+        error = process.fault_beside(self.fault_domain) or self.engine.refusal
         if error is not None:
             raise renewed(error)
+        try:
+            if not self.client.affinity.is_forked:
+                self.backend.check_device()  # an idle scheduler hears nothing of others' kernels
+        except DeviceFault as cause:
+            self.loop.call_from_anywhere(partial(self._on_fault, cause))
+            raise self._explained(cause, self.names_in_flight()) from cause.__cause__ or cause
         if stalled_after is not None:
             statistics.check_progress(self.engine.ledger, stalled_after)
 
@@ -185,15 +191,7 @@ class Session:
         domain = self.fault_domain
         members = [self] if domain is None else process.members_of(domain)
         names = [name for member in members for name in member.names_in_flight()]
-        remedy = (
-            "Open a new scheduler."
-            if domain is None
-            else "CUDA cannot recover from this, so the process must be replaced."
-        )
-        fault = DeviceFault(
-            f"The device faulted: {str(cause).rstrip('.')}. In flight: {_listed(names)}. {remedy}"
-        )
-        fault.__cause__ = cause.__cause__ or cause
+        fault = self._explained(cause, names)
         if domain is not None:
             fault = process.record_fault(domain, fault)
 
@@ -201,6 +199,18 @@ class Session:
         self._break(fault)
         for member in members:
             member.break_soon(fault)
+
+    def _explained(self, cause: DeviceFault, names: list[str]) -> DeviceFault:
+        remedy = (
+            "Open a new scheduler."
+            if self.fault_domain is None
+            else "CUDA cannot recover from this, so the process must be replaced."
+        )
+        fault = DeviceFault(
+            f"The device faulted: {str(cause).rstrip('.')}. In flight: {_listed(names)}. {remedy}"
+        )
+        fault.__cause__ = cause.__cause__ or cause
+        return fault
 
     def _on_bug(self, bug: BaseException) -> None:
         """The device may be well, but what is running on it is no longer known."""

@@ -81,6 +81,9 @@ class Backend(ABC):
         """Make the device current on this thread, and restore the thread afterwards."""
         return nullcontext()
 
+    def check_device(self) -> None:  # noqa: B027
+        """Raise `DeviceFault` if anyone's work has faulted it. For any thread, and never waits."""
+
     def abort(self) -> bool:
         """Stop all unfinished work, if that is possible. True means that none is running now."""
         return False

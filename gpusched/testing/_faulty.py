@@ -48,6 +48,9 @@ class FaultyBackend(Injection, Backend):
     def attached(self) -> AbstractContextManager[object]:
         return self._inner.attached()
 
+    def check_device(self) -> None:
+        self._inner.check_device()
+
     def abort(self) -> bool:
         return self._before("abort").abort()
 

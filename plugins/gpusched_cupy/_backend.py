@@ -50,6 +50,7 @@ class CupyBackend(Backend):
         self._device = self.devices()[device]
         self._context = _primary_context(device)
         with self.attached():
+            self._idle_event = self.create_event()
             priorities = tuple(ask(driver.cuCtxGetStreamPriorityRange))
         return replace(self._device, stream_priority_range=priorities)
 
@@ -68,9 +69,14 @@ class CupyBackend(Backend):
                 driver.cuThreadExchangeStreamCaptureMode(former_mode)
             driver.cuCtxPopCurrent()
 
+    def check_device(self) -> None:
+        with self.attached():
+            self.query(self._idle_event)  # never recorded, so it only tells of a fault
+
     @translating()
     def close(self) -> None:
         with self.attached():
+            self.destroy_event(self._idle_event)
             _memory.trim(self._device.index)
 
     # Code

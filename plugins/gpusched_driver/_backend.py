@@ -67,6 +67,7 @@ class DriverBackend(Backend):
             self._current_context = context_reader()
         with self.attached():
             self._memory_stream = _memory_stream(device)
+            self._idle_event = _idle_event(device)
             least, greatest = check(driver.cuCtxGetStreamPriorityRange())
         return replace(self._device, stream_priority_range=(least, greatest))
 
@@ -81,6 +82,10 @@ class DriverBackend(Backend):
             if mode is not None:
                 driver.cuThreadExchangeStreamCaptureMode(mode)
             driver.cuCtxPopCurrent()
+
+    def check_device(self) -> None:
+        with self.attached():
+            self.query(self._idle_event)
 
     def close(self) -> None:
         """Nothing to do: the primary context and the memory stream are the process's."""
@@ -238,6 +243,12 @@ def _with_policy(stream: int, sync_policy: str | None) -> int:
         attribute = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_SYNCHRONIZATION_POLICY
         check(driver.cuStreamSetAttribute(stream, attribute, value))
     return stream
+
+
+@functools.cache
+def _idle_event(device: int) -> int:
+    """It is never recorded, so a query of it only tells whether the context has faulted."""
+    return int(check(driver.cuEventCreate(DISABLE_TIMING)))
 
 
 def _address_of(data: bytes) -> int:

@@ -147,3 +147,23 @@ def test_a_pytorch_capture_survives_pending_launches_and_collected_kernels():
 
         anyio.run(main)
     """)
+
+
+def test_a_health_check_finds_another_librarys_failed_assertion():
+    pytest.importorskip("torch")
+    succeeds("""
+        import torch
+
+        async def main():
+            async with gpusched.Scheduler(make_backend()) as sched:
+                sched.check_health()
+                torch._assert_async(torch.zeros((), device="cuda"))
+                with pytest.raises(gpusched.DeviceFault, match="(?i)assert"), anyio.fail_after(20):
+                    while True:
+                        sched.check_health()
+                        await anyio.sleep(0.01)
+                await sched.wait_broken()
+            print("ok")
+
+        anyio.run(main)
+    """)

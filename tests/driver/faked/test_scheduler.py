@@ -195,6 +195,22 @@ async def test_a_fault_breaks_every_scheduler_of_the_device(open_scheduler, fake
         await open_scheduler().__aenter__()
 
 
+async def test_a_health_check_finds_a_fault_in_someone_elses_kernel(sched, fake):
+    sched.check_health()
+    fake.fault()
+    with pytest.raises(gpusched.DeviceFault, match="process must be replaced"):
+        await anyio.to_thread.run_sync(sched.check_health)
+    assert "ILLEGAL_ADDRESS" in str(await sched.wait_broken())
+
+
+async def test_a_health_check_tells_of_a_fault_on_another_device(open_scheduler):
+    async with open_scheduler() as guilty, open_scheduler(device=1) as other:
+        with pytest.raises(gpusched.DeviceFault):
+            await guilty.launch(trap, grid=1)
+        with pytest.raises(gpusched.DeviceFault, match="trap"):
+            other.check_health()
+
+
 async def test_a_fault_reaches_an_idle_scheduler_on_another_loop(sched):
     async def bystander():
         async with Scheduler("driver") as other:

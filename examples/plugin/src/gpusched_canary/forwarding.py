@@ -21,6 +21,7 @@ class Forwarding(Backend):
     devices = forward("devices")
     open = forward("open")
     attached = forward("attached")
+    check_device = forward("check_device")
     abort = forward("abort")
     close = forward("close")
 
