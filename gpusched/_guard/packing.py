@@ -20,6 +20,10 @@ class Packer:
         self._floats = view.cast("f")
         self._doubles = view.cast("d")
 
+    def load(self, arguments: bytes) -> None:
+        """Start from what an earlier `packed` gave."""
+        self._buffer[: self._size] = arguments
+
     def put_address(self, offset: int, address: int) -> None:
         if offset & 7:  # an 8-byte struct of narrower members may lie anywhere
             self._buffer[offset : offset + 8] = address.to_bytes(8, "little")

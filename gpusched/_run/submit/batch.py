@@ -12,29 +12,53 @@ from numpy.typing import NDArray
 
 from ..._describe.attributes import LaunchAttributes
 from ..._describe.dimensions import Dimensions
-from ..._describe.errors import ValidationCode, ValidationError
+from ..._describe.errors import (
+    ArgumentError,
+    ValidationCode,
+    ValidationError,
+    require_instance,
+    shown,
+)
 from ..._describe.kernel import Kernel
 from ..._describe.parameters import Parameter
 from ..._guard.deferred import copy_value
 from ..._guard.scalars import could_be_a_value
 from ..._guard.slots import takes_arrays
+from .placeholders import Placeholder, filled_step, uses_in
 from .request import Convert, CopyRequest, LaunchRequest, Step, StepsRequest
 
 MAX_STEPS = 4096
+MAX_PARAMETERS = 4096
 
 
 class Batch:
     """Launches and copies that run in order, as one submission with one handle.
 
     Pass it to `launch` or `submit` in place of a kernel, as often as you like. It holds its
-    arrays, and reads their contents anew on each run.
+    arrays, and reads their contents anew on each run. What changes between runs is a `parameter`.
     """
 
-    __slots__ = ("__weakref__", "_name", "_steps")
+    __slots__ = ("__weakref__", "_name", "_parameters", "_steps")
 
     def __init__(self, name: str = "batch") -> None:
         self._name = name
+        self._parameters: list[Placeholder] = []
         self._steps: list[Step] = []
+
+    def parameter(self, name: str) -> Any:
+        """A placeholder for a number, an array or a launch size, to use in this batch's steps.
+
+        Each run gives the values, in the order of declaration: `sched.launch(batch, *values)`.
+        """
+        require_instance(name, str, "A parameter's name", 'Write batch.parameter("n").')
+        if any(known.name == name for known in self._parameters):
+            raise ValidationError(
+                f"The batch {shown(self._name)} already has a parameter {shown(name)}. Use that "
+                "placeholder again, or choose another name."
+            )
+        _check_room(len(self._parameters), MAX_PARAMETERS, "parameters")
+        self._parameters.append(placeholder := Placeholder(name, len(self._parameters)))
+        return placeholder
 
     def launch(
         self,
@@ -60,24 +84,36 @@ class Batch:
         return self._add(CopyRequest("copy", (destination, source)))
 
     def _add(self, step: Step) -> Self:
-        if len(self._steps) == MAX_STEPS:
-            raise ValidationError(
-                f"A batch holds at most {MAX_STEPS} steps. Split it in two.",
-                requested=MAX_STEPS + 1,
-                limit=MAX_STEPS,
-            )
+        _check_room(len(self._steps), MAX_STEPS, "steps")
+        for place, found in uses_in(step):
+            if self._parameters[found.index : found.index + 1] != [found]:
+                raise ArgumentError(
+                    f"In this step, {place} has {shown(found.name)}, which is a parameter of "
+                    f"another batch. Declare it in {shown(self._name)}, with batch.parameter().",
+                    code=ValidationCode.ARGUMENT_TYPE,
+                )
         self._steps.append(step)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy has the same steps, and does not share their list."""
-        return Batch, (self._name,), (None, {"_steps": list(self._steps)})
+        """A copy has the same parameters and steps, and does not share their lists."""
+        lists = {"_parameters": list(self._parameters), "_steps": list(self._steps)}
+        return Batch, (self._name,), (None, lists)
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def __repr__(self) -> str:
         return f"<Batch {self._name!r} of {len(self)} steps>"
+
+
+def _check_room(count: int, limit: int, what: str) -> None:
+    if count == limit:
+        raise ValidationError(
+            f"A batch holds at most {limit} {what}. Split it in two.",
+            requested=limit + 1,
+            limit=limit,
+        )
 
 
 def require_kernel(kernel: object) -> None:
@@ -117,6 +153,8 @@ def resolved(step: Step, parameters_of: Callable[[Kernel], Sequence[Parameter]])
     return step
 
 
-def captured_steps(batch: Batch, capture: Convert) -> StepsRequest:
+def captured_steps(batch: Batch, values: tuple[Any, ...], capture: Convert) -> StepsRequest:
     """For a run that must wait: the steps that it has now, on the streams that are current now."""
-    return StepsRequest(batch._name, [step.converted(capture) for step in batch._steps])
+    as_added = list(batch._steps)
+    steps = [filled_step(step, values).converted(capture) for step in as_added]
+    return StepsRequest(batch._name, steps, as_added)

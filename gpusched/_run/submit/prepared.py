@@ -1,81 +1,67 @@
-"""What a scheduler made of a batch, and whether that still holds on the batch's next run."""
+"""What a scheduler has made of a batch, for its later runs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any
 
-from ..._describe.access import Marked
-from ..._guard.adapters.base import is_a
-from ..._guard.arrays import ArrayView, Producer, find_view
-from ..memory.array import DeviceArray
+from ..memory.memory import Memory
+from ..work.base import Work
 from ..work.program import Program
+from ..work.runs import new_run
+from .checking import Checker
+from .placements import Placements
 from .request import Step
+from .sections import Section, add_filled, has_fixed_memory
 
 
 class PreparedBatch:
-    """It must not hold its batch, whose death is what drops it."""
+    """It holds neither its batch, whose death is what drops it, nor any array of a run's values.
 
-    def __init__(self, name: str, steps: Sequence[Step], program: Program) -> None:
-        self.program = program
+    So a step that takes an array from the values is checked on every run. The others form sections.
+    """
+
+    def __init__(self, name: str, steps: Sequence[Step], checker: Checker, memory: Memory) -> None:
         self.length = len(steps)
-        self._what = f"{name}: an array"
-        self._own: list[DeviceArray] = []  # which never move
-        self._movable: list[tuple[Any, object]] = []  # with all that the program assumes of each
-        self._with_streams: dict[type, Any] = {}  # a framework's arrays share its current stream
-        self._others: list[tuple[Any, object]] = []
+        self._name = name
+        self._checker = checker
+        self._memory = memory
+        self._parts: list[Section | Step] = []
+        self._fixed: list[Step] = []
+        self._placements: Placements | None = None
+        for is_fixed, group in groupby(steps, partial(has_fixed_memory, checker=checker)):
+            alike = list(group)
+            self._parts += [Section(name, alike, checker)] if is_fixed else alike
+            self._fixed += alike if is_fixed else []
 
-        for array in _arrays_in(steps):
-            if isinstance(array, DeviceArray):
-                self._own.append(array)
-            elif (view := self._view(array)) is None:
-                continue
-            elif (placement := _quick_placement(array)) is None:
-                self._others.append((array, _placement(view)))
+    def first_run(self, values: tuple[Any, ...]) -> Work:
+        program = self._program(values)
+        self._placements = Placements(self._name, self._fixed, self._checker.place)
+        return new_run(self._name, program, tuple(program.producers.items()), self._memory)
+
+    def later_run(self, values: tuple[Any, ...]) -> Work | None:
+        """None if an array that the batch holds has changed, so that it must be prepared again."""
+        assert self._placements is not None
+        producers = self._placements.producers()
+        if producers is None:
+            return None
+        program = self._program(values)
+        producers.update(program.producers)
+        followed = tuple(producers.items()) if producers else ()
+        return new_run(self._name, program, followed, self._memory)
+
+    def _program(self, values: tuple[Any, ...]) -> Program:
+        if len(self._parts) == 1 and isinstance(self._parts[0], Section):
+            section = self._parts[0]
+            return section.program(values)
+
+        program = self._checker.new_program()
+        for part in self._parts:
+            if isinstance(part, Section):
+                section = part
+                program.add_program(section.program(values))
             else:
-                self._movable.append((array, placement))
-                if view.producer is not None:
-                    self._with_streams[type(array)] = array
-
-    def producers(self) -> tuple[Producer, ...] | None:
-        """The streams that are current now, or None if the batch must be prepared again."""
-        found: list[Producer | None] = []
-        for own in self._own:
-            if own._allocation.released:
-                return None
-            found.append(own._allocation.producer)
-        for array, placement in self._movable:
-            if _quick_placement(array) != placement:
-                return None
-        for array, placement in self._others:
-            view = self._view(array)
-            if view is None or _placement(view) != placement:
-                return None
-            found.append(view.producer)
-        for array in self._with_streams.values():
-            view = self._view(array)
-            found.append(view.producer if view else None)
-        return tuple({producer[0]: producer for producer in found if producer}.values())
-
-    def _view(self, array: object) -> ArrayView | None:
-        return find_view(array, self.program.place, self._what)
-
-
-def _placement(view: ArrayView) -> object:
-    return view.address, view.shape, view.strides, view.dtype, view.writable, view.host is None
-
-
-def _quick_placement(array: Any) -> object:
-    """What `_placement` depends on, for the arrays that a batch has many of."""
-    if is_a(array, "torch", "Tensor"):
-        layout = array.data_ptr(), array.shape, array.stride(), array.untyped_storage().nbytes()
-        return layout, array.dtype, array.requires_grad
-    if is_a(array, "cupy", "ndarray"):
-        return array.data.ptr, array.shape, array.strides, array.dtype
-    return None
-
-
-def _arrays_in(steps: Sequence[Step]) -> list[Any]:
-    arguments = (argument for step in steps for argument in step.arrays())
-    bare = (a.target if isinstance(a, Marked) else a for a in arguments)
-    return list({id(a): a for a in bare if not isinstance(a, int | float)}.values())
+                add_filled(self._checker, program, self._name, part, values)
+        return program.seal()

@@ -46,13 +46,15 @@ class LaunchRequest:
         self.scratch: Any = None  # for a Triton kernel, if it has had to wait for that
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sizes = self.grid, self.block, self.total, self.shared
-        return LaunchRequest, (self.kernel, self.args, *sizes, self.attrs, self.touches)
+        return LaunchRequest, (self.kernel, self.args, *self.sizes(), self.attrs, self.touches)
 
-    def has_more_than_a_kernel(self) -> bool:
-        options = (self.grid, self.block, self.total, self.shared, self.attrs)
-        touches_nothing = isinstance(self.touches, tuple | list) and not self.touches
-        return bool(self.args) or not touches_nothing or any(o is not None for o in options)
+    def sizes(self) -> tuple[Any, ...]:
+        return self.grid, self.block, self.total, self.shared
+
+    def has_launch_options(self) -> bool:
+        if self.grid is self.block is self.total is self.shared is self.attrs is None:
+            return not isinstance(self.touches, (tuple, list)) or bool(self.touches)
+        return True
 
     def arrays(self) -> Sequence[object]:
         return (*self.args, *self.touches)
@@ -96,16 +98,21 @@ Step = LaunchRequest | CopyRequest
 
 
 class StepsRequest:
-    """The steps of a batch, for a run that cannot use them as they are."""
+    """The steps of a batch, for a run that cannot use them as they are.
 
-    __slots__ = ("name", "steps")
+    `steps` have the run's values in them. `as_added` still have the parameters, for errors to name.
+    """
 
-    def __init__(self, name: str, steps: Sequence[Step]) -> None:
+    __slots__ = ("as_added", "name", "steps")
+
+    def __init__(self, name: str, steps: Sequence[Step], as_added: Sequence[Step]) -> None:
+        self.as_added = as_added
         self.name = name
         self.steps = steps
 
     def converted(self, convert: Convert) -> StepsRequest:
-        return StepsRequest(self.name, [step.converted(convert) for step in self.steps])
+        steps = [step.converted(convert) for step in self.steps]
+        return StepsRequest(self.name, steps, self.as_added)
 
 
 class NewArrayRequest:

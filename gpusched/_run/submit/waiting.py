@@ -65,7 +65,8 @@ class Waiting:
         with anyio.move_on_after(submission.deadline - perf_counter()):
             return await self._reserve(submission)
         self._engine.reporter.count("timed_out")
-        raise QueueTimeout(f"{_name_of(submission)} had not been admitted by its queue_timeout.")
+        limit = "finish_within" if submission.deadline == submission.finish_by else "queue_timeout"
+        raise QueueTimeout(f"{_name_of(submission)} had not been admitted by its {limit}.")
 
     def must_pause(self, submission: Submission) -> bool:
         """Whether `submit`, having admitted it, is to `pause` before it returns."""
@@ -93,7 +94,7 @@ class Waiting:
 
     def _captured(self, request: Any) -> Any:
         if isinstance(request, LaunchRequest) and isinstance(request.kernel, Batch):
-            return captured_steps(request.kernel, self._capture)
+            return captured_steps(request.kernel, request.args, self._capture)
         return request.converted(self._capture)
 
     async def _meet(self, need: Exception, submission: Submission) -> None:

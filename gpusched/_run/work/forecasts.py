@@ -35,23 +35,17 @@ class Forecasts:
         return estimates.find(plan.kernel.numbers_in(arguments))
 
     def of_steps(
-        self,
-        launches: Sequence[tuple[LaunchPlan, bytes]],
-        uploaded: int,
-        downloaded: int,
-        moved: int,
-        part: int,
-    ) -> Estimate:
-        """For kernels with their arguments, and bytes copied in, out, and within the device."""
-        kind = part, uploaded, downloaded, moved, *[plan.serial for plan, _ in launches]
+        self, plans: Sequence[LaunchPlan], uploaded: int, downloaded: int, moved: int, part: int
+    ) -> Estimates:
+        """For these launches, and bytes copied in, out, and within the device."""
+        kind = part, uploaded, downloaded, moved, *[plan.serial for plan in plans]
         estimates = self._kinds.get(kind)
         if estimates is None:
-            footprint = self._footprint(launches, uploaded, downloaded, moved, part)
-            kernels = [plan.kernel.serial for plan, _ in launches]
+            footprint = self._footprint(plans, uploaded, downloaded, moved, part)
+            kernels = [plan.kernel.serial for plan in plans]
             family = self._family((uploaded > 0, downloaded > 0, *kernels), footprint)
             estimates = _remember(self._kinds, kind, Estimates(footprint, family))
-        # Only its hash, as a batch has thousands.
-        return estimates.find(hash(tuple([p.kernel.numbers_in(packed) for p, packed in launches])))
+        return estimates
 
     def of_library_code(self, kind: Hashable, variant: Hashable, part: int) -> Estimate:
         """For work that we cannot see into, such as a function and the shapes that it is given."""
@@ -64,19 +58,14 @@ class Forecasts:
         return estimates.find(variant)
 
     def _footprint(
-        self,
-        launches: Sequence[tuple[LaunchPlan, bytes]],
-        uploaded: int,
-        downloaded: int,
-        moved: int,
-        part: int,
+        self, plans: Sequence[LaunchPlan], uploaded: int, downloaded: int, moved: int, part: int
     ) -> Footprint:
         crossing = uploaded + downloaded
-        if not launches and not moved and crossing >= LARGE_COPY:
+        if not plans and not moved and crossing >= LARGE_COPY:
             return Footprint(
                 UPLOADS if uploaded >= downloaded else DOWNLOADS, 1.0, crossing / LARGE_COPY
             )
-        waves = [self._waves(plan, part) for plan, _ in launches] + [moved / FULL_COPY]
+        waves = [self._waves(plan, part) for plan in plans] + [moved / FULL_COPY]
         scale = sum([max(each, 1.0) for each in waves]) + crossing / LARGE_COPY
         return Footprint(part, _width(max(waves)), scale, crossing / LINK_SPEED)
 

@@ -12,7 +12,7 @@ from ..._describe.spans import Span, new_span
 from ..._guard.arrays import ArrayView, NeedsExport, Place, Producer, announce_writes, inspect
 from ..._guard.attribute_support import check_window
 from ..._guard.bound import Bound
-from ..._plan.dispatch.estimates import Estimate
+from ..._plan.dispatch.estimates import Estimate, Estimates
 from ...backend import Command
 from ..device.kernels import LaunchPlan
 from ..memory.host_bytes import without_repeats
@@ -20,7 +20,8 @@ from ..memory.regions import HostUse, Region, group
 from ..memory.staging import HostStaging
 from .footprint import Footprint
 from .forecasts import Forecasts
-from .steps import CopyStep, LaunchStep, check_copy
+from .launch_step import LaunchStep, commands_of, hash_of_numbers, new_launch_step
+from .steps import CopyStep, check_copy
 
 Commands = tuple[list[Command], list[Command] | None]
 """The commands and, if the first is a dependent launch, those that let it begin early."""
@@ -32,7 +33,7 @@ class Program:
     def __init__(self, place: Place, device: DeviceInfo) -> None:
         self.place = place
         self._device = device
-        self._steps: list[LaunchStep | CopyStep] = []
+        self.steps: list[LaunchStep | CopyStep] = []
         self._on_device = Footprint()
         self._on_host = Footprint()
         self._host_uses: list[HostUse] = []
@@ -43,7 +44,8 @@ class Program:
         self.events: list[LaunchEvent] = []
         self.weight = 1
         self.is_cooperative = self.is_dependent = False
-        self._estimates: dict[int, Estimate] = {}  # by part of the device
+        self._estimates: dict[int, Estimates] = {}  # by part of the device
+        self._variant: int | None = None
         self.fixed: Commands | None = None  # if it needs no staging and no events
 
         self.regions: list[Region] = []
@@ -69,7 +71,7 @@ class Program:
 
         for host in bound.staged:
             host.view = without_repeats(host.view)
-        self._steps.append(LaunchStep(plan, bound.arguments, bound.staged, window))
+        self.steps.append(new_launch_step(plan, bound.arguments, bound.staged, window))
         host_uses = [HostUse(host.view, host.access, True) for host in bound.staged]
         self._use(bound.spans, host_uses, bound.producers)
 
@@ -96,7 +98,7 @@ class Program:
         if not views[0].nbytes:
             return
 
-        self._steps.append(CopyStep(views[0], source))
+        self.steps.append(CopyStep(views[0], source))
         announce_writes([_span(views[0], WRITE)])
         uses = [HostUse(*pair, False) for pair in zip(views, (WRITE, READ), strict=False)]
         self._use(
@@ -104,6 +106,18 @@ class Program:
             [use for use in uses if use.view.host is not None],
             [view.producer for view in views if view.producer],
         )
+
+    def add_program(self, other: Program) -> None:
+        """Add the steps of a sealed program, with no second look at them."""
+        self.steps += other.steps
+        self.events += other.events
+        self.is_cooperative |= other.is_cooperative
+        self.is_dependent |= other.is_dependent
+        self.producers.update(other.producers)
+        self._on_device.add_step(other.spans)
+        if other._host_uses:
+            self._host_uses += other._host_uses
+            self._on_host.add_step(other._on_host.spans())
 
     def _use(
         self, spans: Iterable[Span], host_uses: list[HostUse], producers: Iterable[Producer]
@@ -121,10 +135,29 @@ class Program:
         if self._host_uses:
             self._plan_staging()
         mirrors = sum(region.has_mirror for region in self.regions)
-        self.weight = max(1, len(self._steps) + 2 * mirrors)
+        self.weight = max(1, len(self.steps) + 2 * mirrors)
         if not self.regions and not self.events:
             self.fixed = self.commands(None, ())
         return self
+
+    def with_steps(
+        self, steps: list[LaunchStep | CopyStep], variant: int | None, is_resized: bool
+    ) -> Program:
+        """A sealed program's twin, whose launches differ in their numbers and sizes alone.
+
+        It has no `producers`, since other streams may be current by now. A `variant` spares
+        it a look at every launch.
+        """
+        twin = Program.__new__(Program)
+        twin.__dict__ = self.__dict__.copy()
+        twin.steps = steps
+        twin.producers = {}
+        twin._variant = variant
+        if is_resized:
+            twin._estimates = {}
+        if self.fixed is not None:
+            twin.fixed = twin.commands(None, ())
+        return twin
 
     def _plan_staging(self) -> None:
         self.regions = group(self._host_uses)
@@ -137,17 +170,23 @@ class Program:
             self.outputs += [_span(v, WRITE if v.contiguous else READWRITE) for v in region.targets]
 
     def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
-        if part not in self._estimates:
-            launches = [(s.plan, s.arguments) for s in self._steps if isinstance(s, LaunchStep)]
-            copies = [step for step in self._steps if isinstance(step, CopyStep)]
-            self._estimates[part] = forecasts.of_steps(
-                launches,
+        estimates = self._estimates.get(part)
+        if estimates is None:
+            copies = [step for step in self.steps if isinstance(step, CopyStep)]
+            estimates = self._estimates[part] = forecasts.of_steps(
+                [step.plan for step in self.steps if isinstance(step, LaunchStep)],
                 sum(region.nbytes for region in self.regions if region.sources),
                 sum(region.nbytes for region in self.regions if region.targets),
                 sum(copy.destination.nbytes for copy in copies if copy.stays_on_device()),
                 part,
             )
-        return self._estimates[part]
+        return estimates.find(self.variant())
+
+    def variant(self) -> int:
+        """A hash of the numbers that its kernels are given."""
+        if self._variant is None:
+            self._variant = hash_of_numbers(self.steps)
+        return self._variant
 
     def commands(self, staging: HostStaging | None, events: Sequence[int]) -> Commands:
         uploads, downloads = staging.mirror_copies() if staging else ([], [])
@@ -158,12 +197,11 @@ class Program:
             return staging.addresses(view, self._region_of[id(view)])
 
         def make(first_overlaps: bool) -> list[Command]:
-            commands, handles = list(uploads), iter(events)
-            for index, step in enumerate(self._steps):
-                commands += step.commands(locate, handles, first_overlaps or index > 0)
-            return commands + downloads
+            return (
+                uploads + commands_of(self.steps, locate, iter(events), first_overlaps) + downloads
+            )
 
-        first = self._steps[0] if self._steps and not uploads else None
+        first = self.steps[0] if self.steps and not uploads else None
         attrs = first.plan.attrs if isinstance(first, LaunchStep) else None
         return make(False), make(True) if attrs and attrs._dependent else None
 

@@ -1,38 +1,14 @@
-"""The steps of a program, and the pump's commands for each."""
+"""A copy among a program's steps: what it may be, and the pump's commands for it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._describe.errors import ArgumentError, ValidationCode
 from ..._guard.arrays import ArrayView, canonical, dtype_name
-from ..._guard.bound import HostArgument
 from ...backend import Command, Opcode
-from ..device.kernels import LaunchPlan
-
-Locate = Callable[[ArrayView], Sequence[tuple[int, int, int]]]
-"""Where the device finds an array: the offset, address and size of each of its pieces."""
-
-
-class LaunchStep(NamedTuple):
-    plan: LaunchPlan
-    arguments: bytes
-    staged: Sequence[HostArgument]
-    window: ArrayView | None
-
-    def commands(self, locate: Locate, events: Iterator[int], overlaps: bool) -> list[Command]:
-        arguments = bytearray(self.arguments)
-        for host in self.staged:
-            ((_, address, _),) = locate(host.view)
-            arguments[host.offset : host.offset + 8] = address.to_bytes(8, "little")
-
-        prepared, attrs = self.plan.prepared, self.plan.attrs
-        if attrs is not None and (prepared is None or (overlaps and attrs._dependent)):
-            window = None if self.window is None else (self.window.address, self.window.nbytes)
-            handles = [next(events) for _ in attrs._events]
-            prepared = self.plan.prepare(window, handles, eager=overlaps)
-        return [(Opcode.LAUNCH, prepared, bytes(arguments))]
+from .launch_step import Locate
 
 
 class CopyStep(NamedTuple):

@@ -49,6 +49,8 @@ class Program(Observer):
             self.device.implement(each.name, self._run_kernel)
         self.submissions, self.steps, self.changes, self.dangling = [], [], [], []
         self.batches = {}  # each with the steps of its latest submission
+        self.open_batches = {}  # by their kernels and modes
+        self.numbered = None  # a batch whose parameters are numbers, and its first steps
         self.stalls = ExitStack()
         self.clock = itertools.count()
 
@@ -128,6 +130,7 @@ class Program(Observer):
 
     def _check_nothing_is_left(self):
         self.batches.clear()
+        self.numbered = None
         for array in self.arrays.values():
             array.close()
         now = self.sched.statistics()

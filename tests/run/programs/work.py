@@ -116,6 +116,53 @@ class Batch(Work):
         return [batch]
 
 
+class BatchWithParameters(Batch):
+    """One of a few long-lived batches. Its arrays, numbers and sizes all come with each run."""
+
+    def arguments(self):
+        kernels, values = [], []
+        for step in self.steps:
+            kernel, source, target, number = self.launch_arguments(step, step.number)
+            kernels.append((kernel, step.mode))
+            values += source, target.target, number, self.grid(step)
+        return [self.program.open_batches.get(tuple(kernels)) or self._new_batch(kernels), *values]
+
+    def _new_batch(self, kernels):
+        batch = self.program.open_batches[tuple(kernels)] = gpusched.Batch()
+        for index, (kernel, mode) in enumerate(kernels):
+            source, target, number, grid = (
+                batch.parameter(f"{name} {index}") for name in ("source", "target", "step", "grid")
+            )
+            batch.launch(kernel, source, ACCESS[mode](target), number, grid=grid)
+        return batch
+
+
+class RenumberedBatch(Batch):
+    """It holds its arrays, and its runs differ in their numbers. So several may be in flight."""
+
+    def choose_steps(self):
+        program = self.program
+        if program.numbered is None or program.random.random() < 0.2:
+            program.numbered = None
+            return super().choose_steps()
+        first, earlier = len(program.steps), program.numbered[1]
+        for number, step in enumerate(earlier, first):
+            program.steps.append(Step(number, step.mode, step.source, step.target))
+        return program.steps[first:]
+
+    def arguments(self):
+        batch, _ = self.program.numbered or (self._new_batch(), None)
+        return [batch, *(step.number for step in self.steps)]
+
+    def _new_batch(self):
+        batch = gpusched.Batch()
+        for step in self.steps:
+            number = batch.parameter(f"step {step.number}")
+            batch.launch(*self.launch_arguments(step, number), grid=self.grid(step))
+        self.program.numbered = batch, self.steps
+        return batch
+
+
 class RepeatedBatch(Work):
     """A batch that has run before, since when its arrays may have changed or moved."""
 
@@ -141,5 +188,12 @@ class RepeatedBatch(Work):
         return [vars(self).pop("_batch")]
 
 
-KINDS = {Launch: 12, Copy: 2, Batch: 4, RepeatedBatch: 1}
+KINDS = {
+    Launch: 12,
+    Copy: 2,
+    Batch: 4,
+    RepeatedBatch: 1,
+    BatchWithParameters: 2,
+    RenumberedBatch: 3,
+}
 """How often each is chosen, when it is possible."""

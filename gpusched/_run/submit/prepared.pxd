@@ -1,0 +1,19 @@
+cimport cython
+
+from .checking cimport Checker
+from .placements cimport Placements
+from .sections cimport Section, add_filled
+
+@cython.final
+cdef class PreparedBatch:
+    cdef Py_ssize_t length
+    cdef Checker _checker
+    cdef Placements _placements
+    cdef list _parts, _fixed
+    cdef object _name, _memory
+
+    cdef first_run(self, tuple values)
+    @cython.locals(producers=dict)
+    cdef later_run(self, tuple values)
+    @cython.locals(section=Section)
+    cdef _program(self, tuple values)

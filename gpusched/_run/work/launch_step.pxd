@@ -1,0 +1,21 @@
+# options: freelist=64
+cimport cython
+
+from ..device.kernels cimport LaunchPlan
+
+cdef object LAUNCH
+
+@cython.final
+cdef class LaunchStep:
+    cdef readonly LaunchPlan plan
+    cdef readonly bytes arguments
+    cdef readonly object staged, window, command
+
+@cython.locals(step=LaunchStep, is_fixed=bint)
+cpdef LaunchStep new_launch_step(LaunchPlan plan, bytes arguments, staged, window)
+
+@cython.locals(commands=list, launch=LaunchStep, overlaps=bint)
+cpdef list commands_of(list steps, locate, events, bint first_overlaps)
+
+@cython.locals(launch=LaunchStep)
+cpdef hash_of_numbers(list steps)
