@@ -26,10 +26,10 @@ from .device.loader import Loader
 from .device.opening import OpenDevice
 from .device.quiet import QuietMoments
 from .dispatching import dispatcher_for, open_accounts
-from .engine.calls import THREADS as CALL_THREADS
 from .engine.engine import Engine
 from .engine.failure import closed_before
 from .engine.reporting import Reporter
+from .engine.runners import THREADS as CALL_THREADS
 from .foreign import ForeignWaits
 from .memory.array import Home
 from .memory.exports import follow_default_stream
@@ -77,7 +77,7 @@ class Session:
             backend.encode_tensor_map,
         )
         self._call_threads = [
-            CallThread(t, backend, place, settings.sync_policy) for t in idle_threads
+            CallThread(t, backend, place, device.sizes, settings.sync_policy) for t in idle_threads
         ]
         graph, accounts = Graph(), open_accounts(settings)
         dispatcher, timekeeper = dispatcher_for(device, graph, accounts, loop, settings)

@@ -99,6 +99,9 @@ class MeasuringPump(Pump, Protocol):
         a hardware queue. Its `device_time` then comes from looking often.
         """
 
+    def watch_timed(self, event: int, stream: int, since: float, forecast: float, /) -> int:
+        """As `watch`, for an event that was recorded on `stream` at `since`, and with times."""
+
     def times(self) -> list[tuple[float, float, int]]:
         """The end, start and ticket of the last `poll`'s timed jobs, on `time.perf_counter`.
 

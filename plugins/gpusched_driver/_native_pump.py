@@ -32,6 +32,7 @@ class NativePump:
         self._pump = pump = _native.Pump(_entry_point, context, STICKY_CODES, timing, folding)
         # Bound here, so that a launch passes through no Python frame.
         self.submit = self.submit_timed = pump.submit
+        self.watch_timed = pump.watch_timed
         self.follow = pump.follow
         self.times = pump.times
         self.spin = pump.spin

@@ -12,9 +12,9 @@ cdef class CountedDispatcher(Dispatcher):
     cdef public Streams streams
 
     cpdef bint admit(self, Job job, double now)
+    cpdef enqueue(self, Job job)
     @cython.locals(job=Job)
     cpdef Job next(self, double now)
-    cpdef enqueue(self, Job job)
     @cython.locals(stream=Stream)
     cpdef Stream choose_stream(self, Job job, double now)
     cpdef hand_over(self, Job job, Stream stream, long long ticket, double now)

@@ -62,6 +62,9 @@ class Dispatcher:
         """The pump has reported `job` finished."""
         raise NotImplementedError
 
+    def charge_function(self, job: Job, began: float, ended: float, working: float) -> None:
+        """A started job's function has returned. Its thread was `working` for so many seconds."""
+
     def complete_on_host(self, job: Job, now: float) -> None:
         """A job that has had its `start` is over, and never reached the pump."""
         self._graph.complete(job)

@@ -134,6 +134,18 @@ class Shares(Order):
         line.flying += 1
         line.flying_work += work
 
+    def serve(self, link: Link, cost: float) -> None:
+        """Take an item out, for a turn whose cost is known already."""
+        self._serve(link.line, cost)
+        self.remove(link, False)
+
+    def charge(self, account: Account, priority: int, cost: float) -> None:
+        """A turn has cost so much more."""
+        tier = self._tiers.get(priority)
+        if tier is not None and account in tier.lines:
+            line = tier.lines[account]
+            line.tag += cost / account.weight
+
     def settle(self, line: ShareLine, billed: float, charged: float) -> None:
         line.tag += (charged - billed) / line.account.weight
         line.flying -= 1

@@ -4,7 +4,7 @@ from ..dispatch.dispatcher cimport Dispatcher
 from ..dispatch.estimates cimport Estimate
 from ..dispatch.job cimport Job
 from ..dispatch.streams cimport Stream
-from ..fairness.accounts cimport Accounts
+from ..fairness.accounts cimport Account, Accounts
 from ..graph.graph cimport Graph
 from ..lines cimport Line
 from .fairness cimport Fairness
@@ -27,15 +27,16 @@ cdef class TimedDispatcher(Dispatcher):
     cdef Placement _placement
     cdef Fairness _fairness
     cdef bint _times_all, _is_passing
+    cdef long long _started
 
     @cython.locals(part=Part, ahead=double)
     cpdef bint admit(self, Job job, double now)
+    cpdef enqueue(self, Job job)
     cpdef bint is_late(self, Job job, double now)
     cdef bint _is_late_behind(self, Job job, double queued_ahead, double now)
     cpdef double last_start(self, Job job)
     @cython.locals(part=Part, loans=cython.longlong, job=Job)
     cpdef Job next(self, double now)
-    cpdef enqueue(self, Job job)
     @cython.locals(job=Job, verdict=cython.longlong)
     cdef Job _next_in(self, Part part, double now)
     @cython.locals(verdict=cython.longlong, estimate=Estimate)
@@ -52,6 +53,8 @@ cdef class TimedDispatcher(Dispatcher):
     cpdef Stream own_stream(self, long long handle, long long priority, long long index)
     @cython.locals(part=Part)
     cpdef start(self, Job job, double now)
+    cpdef charge_function(self, Job job, double began, double ended, double working)
+    cpdef complete_on_host(self, Job job, double now)
     cdef _open(self, double now)
     @cython.locals(flight=Flight, estimate=Estimate)
     cdef Flight _take_off(self, Job job, Part part, long long ticket, double now)
@@ -64,6 +67,9 @@ cdef class TimedDispatcher(Dispatcher):
     cpdef kill(self, Job job)
     @cython.locals(part=Part)
     cpdef clear(self)
+    @cython.locals(account=Account)
+    cpdef Account first_in_turn(self, list accounts, long long priority)
+    cpdef move_charge(self, Account payer, Account user, long long priority, double seconds)
     @cython.locals(part=Part)
     cdef Part _part_of(self, Job job)
     cdef _dequeue(self, Job job, Part part, bint served)

@@ -52,6 +52,7 @@ class TimedDispatcher(Dispatcher):
         self._placement = Placement(self.window, self.horizon, self.traffic)
         self._fairness = Fairness(self.horizon)
         self._times_all = times_all
+        self._started = 0  # calls whose functions have not returned
         self._is_passing = False  # the last job to be let through found the window full
 
     # Going in
@@ -226,10 +227,21 @@ class TimedDispatcher(Dispatcher):
         self._wake(job, now)  # it stepped out of line, if it was held for its thread
         self._fairness.bill_ahead(job, part.queue.line_of(job), part.shares, now)
         self._dequeue(job, part, True)
+        self._open(now)
+        self._started += 1
         self._graph.start(job)
 
+    def charge_function(self, job: Job, began: float, ended: float, working: float) -> None:
+        self._fairness.bill_more(job, self.meter.charge_function(job, began, ended, working))
+
+    def complete_on_host(self, job: Job, now: float) -> None:
+        self._started -= 1
+        self._fairness.settle_ahead(job, self._part_of(job).shares, now)
+        job.device_wait = 0.0
+        self._graph.complete(job)
+
     def _open(self, now: float) -> None:
-        if not self.window.used:
+        if not self.window.used and not self._started:
             self._ledger.open(now)
             self.traffic.progress_at = now
 
@@ -254,6 +266,7 @@ class TimedDispatcher(Dispatcher):
         part.streams.occupy(flight.stream, ticket, now)
         flight.passed = 0.0
         if job.billed_to is not None:
+            self._started -= 1
             self._fairness.bill_the_rest(job, flight)
         elif job.age is not None:
             flight.passed = flight.high if self._is_passing and not flight.is_brief else 0.0
@@ -295,7 +308,7 @@ class TimedDispatcher(Dispatcher):
             self.stalls.review(now)
         for part in self._parts:
             part.shares.resume()
-            if not self.count and not self.window.used:
+            if not (self.count or self.window.used or self._started):
                 part.shares.forget_idle()
 
     def kill(self, job: Job) -> None:

@@ -27,6 +27,10 @@ cdef class Fairness:
     @cython.locals(seconds=double)
     cpdef bill(self, Flight flight, ShareLine line, Shares shares, double now)
     cpdef bill_ahead(self, Job job, ShareLine line, Shares shares, double now)
+    @cython.locals(line=ShareLine)
+    cpdef bill_more(self, Job job, double seconds)
+    @cython.locals(line=ShareLine)
+    cpdef settle_ahead(self, Job job, Shares shares, double now)
     cpdef bill_the_rest(self, Job job, Flight flight)
     cpdef settle(self, Flight flight, ShareLine line, Shares shares, double now)
 

@@ -56,9 +56,11 @@ class Fairness:
         """
         assert job.estimate is not None
         horizon = self._horizon.seconds
-        if self._passed >= horizon or job.account.work >= horizon / 2:
+        if self._passed >= horizon:
             return False
-        return seconds < horizon or not job.estimate.is_known
+        if not job.estimate.is_known and job.is_eager:  # it has work to do meanwhile
+            return True
+        return job.account.work < horizon / 2 and (seconds < horizon or not job.estimate.is_known)
 
     def must_yield(self, part: int, line: ShareLine, now: float) -> bool:
         """Whether a tenant that is owed time is using the device, with all its work in flight.
@@ -114,10 +116,23 @@ class Fairness:
         shares.now = line.active_at = now
         shares.bill(line, job.queued_work)
 
+    def bill_more(self, job: Job, seconds: float) -> None:
+        line: ShareLine = job.billed_to
+        line.tag += seconds / line.account.weight
+
+    def settle_ahead(self, job: Job, shares: Shares, now: float) -> None:
+        """The call has left nothing on the device."""
+        line, job.billed_to = job.billed_to, None
+        shares.now = line.active_at = now
+        shares.settle(line, job.queued_work, 0.0)
+
     def bill_the_rest(self, job: Job, flight: Flight) -> None:
         flight.line, job.billed_to = job.billed_to, None
         flight.billed = job.queued_work
         flight.account.work += flight.high * flight.width
+        if not flight.is_known and self._horizon.has_other_flights():
+            flight.passed = flight.high
+            self._passed += flight.passed
 
     def settle(self, flight: Flight, line: ShareLine, shares: Shares, now: float) -> None:
         if _feeds_device(line):

@@ -2,6 +2,8 @@ cimport cython
 
 from .flights cimport TimedStream
 
+cdef long long LONG_COPY_WAITS
+
 @cython.final
 cdef class HardwareQueues:
     cdef long long _most
@@ -9,7 +11,7 @@ cdef class HardwareQueues:
 
     @cython.locals(left=cython.longlong, stream=TimedStream)
     cpdef bint has_one_for(self, level, long long rank, account)
-    @cython.locals(stream=TimedStream, waiting=cython.longlong)
+    @cython.locals(stream=TimedStream)
     cpdef bint has_one_for_copies(self)
     cpdef bint is_none_left(self)
     cpdef take(self, TimedStream stream)

@@ -24,6 +24,7 @@ cdef class Horizon:
     cpdef double backlog(self, long long part, long long urgency, bint sees_opaque, double now)
     @cython.locals(head=Flight)
     cpdef double next_gap(self, long long part, long long urgency, double now)
+    cpdef bint has_other_flights(self)
     @cython.locals(seconds=double, head=Flight)
     cpdef double longest(self, double now)
     cdef _wake_after(self, Flight head, double seconds, double now)

@@ -97,6 +97,11 @@ class Horizon:
                 return max(head.low - self._ledger.progress(head, now), 0.0)
         return 0.0
 
+    def has_other_flights(self) -> bool:
+        """Besides the one that has just been handed over."""
+        heads = self._ledger.heads
+        return len(heads) > 1 or len(heads[0].stream.flights) > 1
+
     def longest(self, now: float) -> float:
         """How long it would take to wait for everything."""
         seconds = 0.0

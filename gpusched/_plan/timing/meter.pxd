@@ -16,6 +16,7 @@ cdef class Meter:
     @cython.locals(span=double)
     cpdef measure(self, Flight flight, double start, double end)
     cpdef charge(self, Flight flight, double now)
+    cpdef double charge_function(self, Job job, double began, double ended, double working)
     @cython.locals(since=double, ran=double)
     cpdef total(self, Job job, Flight last)
     @cython.locals(price=double)

@@ -69,12 +69,24 @@ class Meter:
             flight.pieces.ran += flight.ran
             flight.pieces.charged += flight.charged
 
+    def charge_function(self, job: Job, began: float, ended: float, working: float) -> float:
+        """What a function runs on the device before it returns cannot be seen.
+
+        So it pays for the time that it was working while no other work was there.
+        """
+        ledger = self._ledger
+        unclaimed = 0.0 if ledger.heads else ended - max(began, ledger.time)
+        job.charged = ledger.charge(min(unclaimed, working), ended)
+        job.account.device_time += job.charged
+        return job.charged
+
     def total(self, job: Job, last: Flight) -> None:
         """Write down what the whole job came to, once its last flight has been charged."""
         pieces = last.pieces
-        since, ran, job.charged = last.handed_at, last.ran, last.charged
+        since, ran, charged = last.handed_at, last.ran, last.charged
         if pieces is not None:
-            since, ran, job.charged = pieces.since, pieces.ran, pieces.charged
+            since, ran, charged = pieces.since, pieces.ran, pieces.charged
+        job.charged = max(job.charged, 0.0) + charged
         job.device_wait = max(last.ended_at - since - ran, 0.0)
         job.account.device_wait += job.device_wait
 

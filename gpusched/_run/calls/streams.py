@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ..._describe.errors import GpuSchedError
 from ..._guard.arrays import Producer
 from ...backend import Backend
+from ..device.layout import create_stream, partition_of
 
 
 class LibraryStream:
@@ -69,15 +70,20 @@ _lock = threading.Lock()
 _spare: dict[Hashable, list[LibraryStream]] = {}
 
 
-def take_stream(backend: Backend, priority: int, sync_policy: str | None) -> LibraryStream:
-    """Blocks."""
+def take_stream(
+    backend: Backend, sizes: Sequence[int], part: int, priority: int, sync_policy: str | None
+) -> LibraryStream:
+    """For a part of a device whose partitions have these sizes. Blocks."""
     # A backend whose faults outlive it works in a context that does too.
     is_lasting = backend.runs_calls and backend.fault_domain is not None
-    kind = (backend.name, backend.fault_domain, priority, sync_policy) if is_lasting else None
+    device = backend.name, backend.fault_domain, tuple(sizes)
+    kind = (device, part, priority, sync_policy) if is_lasting else None
     with _lock:
         if _spare.get(kind):
             return _spare[kind].pop()
-    return LibraryStream(backend.create_stream(priority, sync_policy), kind)
+    return LibraryStream(
+        create_stream(backend, partition_of(part, sizes), priority, sync_policy), kind
+    )
 
 
 def give_back_stream(backend: Backend, stream: LibraryStream) -> None:

@@ -1,4 +1,4 @@
-"""One long-lived thread that runs calls, one after another, on one stream."""
+"""One long-lived thread that runs calls, one after another, on one stream for each part."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     raised: BaseException | None = None
     event: int | None = None
     began_at: float = 0.0
+    ended_at: float = 0.0
+    working: float = 0.0  # of the seconds between those, the ones that it was not asleep
     broken: GpuSchedError | None = None  # nobody can tell when its work will have finished
 
 
@@ -49,12 +51,18 @@ class CallThread:
     """The event loop posts to it. Its private methods run on the thread itself."""
 
     def __init__(
-        self, thread: Threads, backend: Backend, place: Place, sync_policy: str | None
+        self,
+        thread: Threads,
+        backend: Backend,
+        place: Place,
+        sizes: Sequence[int],
+        sync_policy: str | None,
     ) -> None:
         self.backend = backend
-        self.stream: LibraryStream | None = None
+        self.streams: dict[int, LibraryStream] = {}  # by part of the device
+        self.sizes = sizes  # of the device's partitions
         self.launch: Callable[..., None]  # for `current_stream().launch`
-        self.priority = 0  # its stream's, in CUDA's terms
+        self.priority = 0  # its streams', in CUDA's terms
         self.is_stopped = False
         self.scratch_event = 0
         self._place = place
@@ -72,9 +80,9 @@ class CallThread:
         """
         self._thread.put(partial(self._serve, call.new_claim(), [call], report))
 
-    def prepare(self, report: Callable[[GpuSchedError | None], object]) -> None:
-        """Make the stream, which otherwise waits for the first call."""
-        self._thread.put(lambda: report(self._try_to_open()))
+    def prepare(self, part: int, report: Callable[[GpuSchedError | None], object]) -> None:
+        """Make a part's stream, which otherwise waits for the first call."""
+        self._thread.put(lambda: report(self._try_to_open(part)))
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -86,8 +94,8 @@ class CallThread:
 
     def close(self) -> None:
         """On any thread, attached, once no call is running or has work unfinished. Blocks."""
-        if self.stream is not None:
-            give_back_stream(self.backend, self.stream)
+        for stream in self.streams.values():
+            give_back_stream(self.backend, stream)
         for event in self._events:
             self.backend.destroy_event(event)
 
@@ -105,7 +113,7 @@ class CallThread:
 
     def _run(self, call: Call) -> Outcome:
         try:
-            stream = self._open()
+            stream = self._open(call.part)
             event = self._take_event()
             call.undo.append(partial(self._spare_events.append, event))
             stream.catch_up(self.backend, self.scratch_event)
@@ -120,7 +128,7 @@ class CallThread:
         running = RunningCall(call, self._place, stream.handle, self.launch, self._follow)
         value: object = None
         raised: BaseException | None = None
-        began_at = time.perf_counter()
+        began_at, cpu_before = time.perf_counter(), time.thread_time()
         try:
             value = call.caller.context.run(self._enter, running, stream)
             self._finish_results(call, value)
@@ -138,8 +146,13 @@ class CallThread:
         self.backend.record(stream.handle, event)
         if not self.backend.runs_calls:
             self.wait_for(event)
+        ended_at = time.perf_counter()
         try:
-            return Outcome(value, raised, event if self.backend.runs_calls else None, began_at)
+            if not self.backend.runs_calls:
+                return Outcome(value, raised, None, began_at, ended_at, ended_at - began_at)
+            return Outcome(
+                value, raised, event, began_at, ended_at, time.thread_time() - cpu_before
+            )
         finally:  # the exception's traceback holds this frame
             del raised, call
 
@@ -188,26 +201,27 @@ class CallThread:
             time.sleep(nap)
             nap = min(2 * nap, LONGEST_NAP)
 
-    def _open(self) -> LibraryStream:
-        if self.stream is None:
-            self.scratch_event = self._take_event()
-            self.stream = take_stream(self.backend, self.priority, self._sync_policy)
-            self.stream.wake = partial(self._thread.put, self._catch_up)
-        return self.stream
+    def _open(self, part: int) -> LibraryStream:
+        if part not in self.streams:
+            self.scratch_event = self.scratch_event or self._take_event()
+            stream = take_stream(self.backend, self.sizes, part, self.priority, self._sync_policy)
+            stream.wake = partial(self._thread.put, partial(self._catch_up, stream))
+            self.streams[part] = stream
+        return self.streams[part]
 
-    def _try_to_open(self) -> GpuSchedError | None:
+    def _try_to_open(self, part: int) -> GpuSchedError | None:
         try:
             with self.backend.attached():
-                self._open()
+                self._open(part)
         except Exception as error:
             return translated(error)
         return None
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, stream: LibraryStream) -> None:
         # An error here is the device's, and the next piece of work will meet it too.
         with suppress(GpuSchedError), self.backend.attached():
-            if self.stream is not None and not self.is_stopped:
-                self.stream.catch_up(self.backend, self.scratch_event)
+            if not self.is_stopped:
+                stream.catch_up(self.backend, self.scratch_event)
 
     def _take_event(self) -> int:
         if self._spare_events:

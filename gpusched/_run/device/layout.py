@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._plan.dispatch.streams import PRIORITIES
-from ..._plan.timing.parts import Layout
+from ..._plan.timing.parts import FIRST_PARTITION, SHARED, Layout
+from ...backend import Backend
 
 QUEUES_VARIABLE = "CUDA_DEVICE_MAX_CONNECTIONS"
 USUAL_QUEUES = 8
@@ -38,6 +39,22 @@ def lay_out(
         layout(LINK_SIZE, None, min(streams, LINK_STREAMS), 0),
         *(layout(size, index, streams, 0) for index, size in enumerate(own)),
     ]
+
+
+def partition_of(part: int, sizes: Sequence[int]) -> int | None:
+    """The backend's index for a tenant's part, or None if the device is not split."""
+    if len(sizes) == 1:
+        return None
+    return len(sizes) - 1 if part == SHARED else part - FIRST_PARTITION
+
+
+def create_stream(
+    backend: Backend, partition: int | None, rank: int, sync_policy: str | None
+) -> int:
+    """`rank` is a priority in CUDA's terms."""
+    if partition is None:
+        return backend.create_stream(rank, sync_policy)
+    return backend.create_partition_stream(partition, rank, sync_policy)
 
 
 def hardware_queues() -> int:

@@ -35,11 +35,12 @@ class Events:
 class Stopwatch:
     """A timed job began between `earliest` and `latest`."""
 
-    __slots__ = ("earliest", "forecast", "gate", "latest", "replaces_events")
+    __slots__ = ("earliest", "forecast", "gate", "is_watch", "latest", "replaces_events")
 
     def __init__(self, forecast: float, replaces_events: bool) -> None:
         self.forecast = forecast
         self.replaces_events = replaces_events
+        self.is_watch = False  # its flight's event is someone else's
         self.gate: int | None = None  # an event behind its waits, until it is seen complete
         self.earliest = self.latest = 0.0
 
@@ -80,13 +81,16 @@ class Lookout:
         self, stream: int, ticket: int, start_event: int | None, stopwatch: Stopwatch | None
     ) -> None:
         pool = self.plain_events if start_event is None else self.timing_events
-        event = self.events[ticket] = pool.record(stream)
+        self.add_flight(stream, Flight(ticket, pool.record(stream), start_event, stopwatch))
+
+    def add_flight(self, stream: int, flight: Flight) -> None:
+        self.events[flight.ticket], stopwatch = flight.event, flight.stopwatch
         track = self._tracks.get(stream)
         if track is None:
             track = self._tracks[stream] = Track()
             began = perf_counter() if stopwatch is None else stopwatch.earliest
             track.ended_after = track.ended_before = began
-        track.flights.append(Flight(ticket, event, start_event, stopwatch))
+        track.flights.append(flight)
 
     def watch(self, ticket: int, events: list[int], *, are_ours: bool) -> None:
         self._watches[ticket] = events, are_ours
@@ -139,7 +143,8 @@ class Lookout:
         for track in self._tracks.values():
             for _, event, start_event, stopwatch in track.flights:
                 gate = stopwatch.gate if stopwatch else None
-                events += [each for each in (event, start_event, gate) if each is not None]
+                own = None if stopwatch and stopwatch.is_watch else event
+                events += [each for each in (own, start_event, gate) if each is not None]
         for watched, are_ours in self._watches.values():
             events += watched if are_ours else []
         return events
@@ -164,12 +169,12 @@ class Lookout:
                 self.seen[ticket] = track.seen_running, track.ended_before, ticket
             track.ended_after = max(track.ended_after, track.seen_running)
             track.ended_before = now
-        if start_event is None:
-            self.plain_events.spare.append(event)
-        else:
+        if start_event is not None:
             seconds = self._backend.elapsed(start_event, event)
             self.timed[ticket] = now - seconds, seconds
             self.timing_events.spare += start_event, event
+        elif not (stopwatch and stopwatch.is_watch):
+            self.plain_events.spare.append(event)
         del self.events[ticket]
         self.finished.append(ticket)
 

@@ -15,7 +15,7 @@ from ...backend._pump import MeasuringPump
 from .. import process
 from ..plugins.choice import Chosen, Plugins
 from ..settings import Settings
-from .layout import lay_out
+from .layout import create_stream, lay_out
 from .threaded_pump import ThreadedPump
 
 _used_backends: weakref.WeakSet[Backend] = weakref.WeakSet()
@@ -78,11 +78,7 @@ class OpenDevice:
         self.import_stream = create(None, 0)  # DLPack exporters wait on it
 
     def create_stream(self, partition: int | None, priority: int, sync_policy: str | None) -> int:
-        backend, rank = self.chosen.backend, cuda_priority(priority)
-        if partition is None:
-            stream = backend.create_stream(rank, sync_policy)
-        else:
-            stream = backend.create_partition_stream(partition, rank, sync_policy)
+        stream = create_stream(self.chosen.backend, partition, cuda_priority(priority), sync_policy)
         self._streams.append(stream)
         return stream
 

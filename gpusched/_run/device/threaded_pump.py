@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..._describe.errors import DeviceFault, GpuSchedError, translated
 from ...backend import Backend, Command
 from .commands import execute
-from .lookout import Lookout, Stopwatch
+from .lookout import Flight, Lookout, Stopwatch
 
 SPINNING_LINGER = 0.02
 CLOSING_PATIENCE = 1.0
@@ -89,6 +89,14 @@ class ThreadedPump:
         ticket, handles = self._last_ticket + 1, [handle for handle, _ in producers]
         stopwatch = Stopwatch(forecast, self._timing and spares_events)
         return self._post(Posted(self._run, ticket, stream, commands, waits, handles, stopwatch))
+
+    def watch_timed(self, event: int, stream: int, since: float, forecast: float) -> int:
+        stopwatch = Stopwatch(forecast, self._timing)
+        stopwatch.is_watch, stopwatch.earliest = True, since
+        flight = Flight(self._last_ticket + 1, event, None, stopwatch)
+        return self._post(
+            Posted(lambda _: self._lookout.add_flight(stream, flight), flight.ticket, 0)
+        )
 
     def follow(self, producers: Sequence[tuple[int, object]]) -> int:
         handles = [handle for handle, _ in producers]

@@ -12,8 +12,8 @@ from time import perf_counter
 
 from ..._describe.errors import DeviceFault, GpuSchedError, translated
 from ..._plan.dispatch.dispatcher import Dispatcher
-from ..._plan.dispatch.streams import PRIORITIES, Stream, cuda_priority, waits
-from ..._plan.fairness.turns import Turns
+from ..._plan.dispatch.streams import waits
+from ..._plan.fairness.accounts import Accounts
 from ..._plan.graph.graph import Graph
 from ...backend import Pump
 from ..aio.loops import Loop
@@ -23,49 +23,9 @@ from .failure import Failures
 from .ledger import Ledger
 from .op import QUEUED, Op
 from .reporting import Reporter
+from .runners import Backlog, Runner, Runners
 from .tickets import SideTickets
-
-THREADS = len(PRIORITIES) + 3
-"""One for each priority that has streams of its own, and some for those beyond."""
-FIRST_STREAM = 1000
-"""The index that observers see for the first of their streams, past those of launches."""
-
-
-class Runner:
-    """A call thread, as the engine sees it.
-
-    Its `next` call is already with the thread, so that it need not wait for the loop between two.
-    That call is still queued, and can be revoked until the thread reaches it.
-    """
-
-    def __init__(self, thread: CallThread, stream: Stream) -> None:
-        self.thread = thread
-        self.stream = stream
-        self.running: Op | None = None
-        self.next: Op | None = None
-        self.is_signalling = False  # the running call waits for the pump, and not yet the thread
-
-    def has_room_for(self, op: Op) -> bool:
-        if self.running is None:
-            return True
-        # A wait that is put on the stream now would hold up the rest of the running function.
-        return self.next is None and not self.is_signalling and not waits(op, self.stream)
-
-    def is_below(self, op: Op) -> bool:
-        return any(ahead and ahead.urgency < op.urgency for ahead in (self.running, self.next))
-
-    def drop_next(self) -> None:
-        self.next = None
-
-
-class Tier:
-    """The threads of one priority, and the calls that are ready but for a thread."""
-
-    def __init__(self, priority: int) -> None:
-        self.priority = priority
-        self.runners: list[Runner] = []
-        self.held = Turns()
-        self.offered: Op | None = None  # let through, for a thread that has room
+from .timekeeper import Timekeeper
 
 
 class Calls:
@@ -73,7 +33,9 @@ class Calls:
         self,
         threads: Sequence[CallThread],
         graph: Graph,
+        accounts: Accounts,
         dispatcher: Dispatcher,
+        timekeeper: Timekeeper | None,
         ledger: Ledger,
         failures: Failures,
         reporter: Reporter,
@@ -83,7 +45,8 @@ class Calls:
         enter: Callable[..., None],
         on_fault: Callable[[DeviceFault], None],
     ) -> None:
-        self._spare = list(threads)
+        self._runners = Runners(threads, dispatcher, accounts)
+        self._timekeeper = timekeeper
         self._graph = graph
         self._dispatcher = dispatcher
         self._ledger = ledger
@@ -94,10 +57,14 @@ class Calls:
         self._loop = loop
         self._enter = enter
         self._on_fault = on_fault
-        self._tiers = {priority: Tier(priority) for priority in PRIORITIES}
-        self.backlog: set[Tier] = set()  # those that may hold calls
+        self.backlog: set[Backlog] = set()  # those that may hold calls
 
     # Going out
+
+    def admit(self, op: Op) -> None:
+        """Before the dispatcher sees it."""
+        _call_of(op).part = op.account.part
+        op.own_stream = self._runners.stream_of(self._runners.usual_runner_for(op), op)
 
     def dispatch(self, op: Op, now: float) -> None:
         """The dispatcher has let a call through. Give it to a thread, or hold it for one."""
@@ -105,22 +72,25 @@ class Calls:
         if not call.revoke():  # more urgent work has hurried it, just as its thread reached it
             self._graph.hold_back(op)
             return
-        tier = self._tiers[min(max(op.urgency, PRIORITIES[0]), PRIORITIES[-1])]
-        runner, is_its_turn = self._runner_for(op, tier), tier.offered is op or not tier.held.count
-        if tier.offered is op:
-            tier.offered = None
+        backlog = self._runners.backlog_for(op)
+        runner, is_its_turn = (
+            self._runners.runner_for(op),
+            backlog.offered is op or not backlog.held.count,
+        )
+        if backlog.offered is op:
+            backlog.offered = None
 
         if not (is_its_turn and runner.has_room_for(op)):
             self._graph.hold_back(op)
-            link = tier.held.add(op, op.urgency, op.account, is_its_turn)
-            call.on_revoke = partial(tier.held.remove, link, False)
+            link = backlog.held.add(op, op.urgency, op.account, is_its_turn)
+            call.on_revoke = partial(backlog.held.remove, link, False)
             call.place_in_line = link
-            self.backlog.add(tier)
+            self.backlog.add(backlog)
         elif runner.running is not None:
             self._graph.hold_back(op)
             runner.next, call.on_revoke = op, runner.drop_next
             self._post(op, runner)
-        elif tickets := waits(op, runner.stream):
+        elif tickets := waits(op, self._runners.stream_of(runner, op)):
             self._start(op, runner, now)
             self._signal(op, runner, tickets)
         else:
@@ -128,43 +98,32 @@ class Calls:
             self._post(op, runner)
 
     def offer(self) -> bool:
-        """Let through the best held call of each tier that has room, and say if there was any."""
+        """Let through the best call of each backlog that has room, and say if there was any."""
         has_offered = False
-        for tier in list(self.backlog):
-            if not tier.held.count:
-                self.backlog.remove(tier)
+        for backlog in list(self.backlog):
+            if not backlog.held.count:
+                self.backlog.remove(backlog)
                 continue
-            op: Op = tier.held.best()
-            rival = tier.offered
+            op: Op = backlog.held.best()
+            rival = backlog.offered
             if rival is not None and rival.state is QUEUED and rival.urgency >= op.urgency:
                 continue
-            if self._runner_for(op, tier).has_room_for(op):
-                tier.held.remove(_call_of(op).place_in_line, True)
+            if self._runners.runner_for(op).has_room_for(op):
+                backlog.held.serve(
+                    _call_of(op).place_in_line, op.estimate.expected if op.estimate else 1.0
+                )
                 _call_of(op).on_revoke = None
                 self._graph.let_through(op)
-                tier.offered, has_offered = op, True
+                backlog.offered, has_offered = op, True
         return has_offered
 
-    def _runner_for(self, op: Op, tier: Tier) -> Runner:
-        """A function may block, so a call goes behind none of lower priority, threads allowing."""
-        for runner in tier.runners:
-            if not runner.is_below(op):
-                return runner
-        reserved = sum(not other.runners for other in self._tiers.values())
-        if not tier.runners or len(self._spare) > reserved:
-            thread = self._spare.pop()
-            thread.priority = cuda_priority(tier.priority)
-            stream = self._dispatcher.own_stream(0, tier.priority, FIRST_STREAM + len(self._spare))
-            tier.runners.append(Runner(thread, stream))
-        return tier.runners[-1]
-
     def _start(self, op: Op, runner: Runner, now: float) -> None:
-        runner.running, op.own_stream = op, runner.stream
+        runner.running, op.own_stream = op, self._runners.stream_of(runner, op)
         _call_of(op).on_revoke = None
         self._ledger.start(op, now)
         self._ledger.add_flight(op, -op.serial, now)  # under a number that no ticket has
         if self._reporter.is_observed:
-            self._reporter.handed_over(op, runner.stream, self._ledger.flights)
+            self._reporter.handed_over(op, op.own_stream, self._ledger.flights)
         self._dispatcher.start(op, now)
 
     def _signal(self, op: Op, runner: Runner, tickets: Sequence[int]) -> None:
@@ -173,10 +132,10 @@ class Calls:
         def signal(error: GpuSchedError | None) -> None:
             if error is not None:
                 begin(error)
-            elif runner.thread.stream is None:
-                runner.thread.prepare(partial(self._from_thread, signal))
+            elif (stream := runner.thread.streams.get(op.account.part)) is None:
+                runner.thread.prepare(op.account.part, partial(self._from_thread, signal))
             else:
-                self._tickets.expect(self._pump.signal(runner.thread.stream.handle, tickets), begin)
+                self._tickets.expect(self._pump.signal(stream.handle, tickets), begin)
 
         def begin(error: GpuSchedError | None) -> None:
             runner.is_signalling = False
@@ -211,8 +170,7 @@ class Calls:
             self._on_fault(translated(outcome.broken, DeviceFault))  # type: ignore[arg-type]
             return
 
-        if self._reporter.timing:  # its end is filled in when that is seen
-            op.device_span = outcome.began_at, 0.0
+        self._charge(op, outcome)
         if outcome.raised is None:
             _call_of(op).result = outcome.value
         else:
@@ -221,13 +179,29 @@ class Calls:
             self._end(op, now)
         else:
             del self._ledger.flights[-op.serial]
-            ticket = self._pump.watch(outcome.event)
+            stream = self._dispatcher.choose_stream(op, now)
+            if self._timekeeper is None:
+                ticket = self._pump.watch(outcome.event)
+            else:
+                handle = runner.thread.streams[op.account.part].handle
+                ticket = self._timekeeper.watch(outcome.event, handle, outcome.ended_at)
             self._ledger.add_flight(op, ticket, now)
-            self._dispatcher.hand_over(op, self._dispatcher.choose_stream(op, now), ticket, now)
+            self._dispatcher.hand_over(op, stream, ticket, now)
 
         following, runner.running, runner.next = runner.next, None, None
         if following is not None:
             self._start(following, runner, now)
+
+    def _charge(self, op: Op, outcome: Outcome) -> None:
+        seconds = outcome.ended_at - outcome.began_at
+        if self._reporter.timing:  # what it has left on the device is added when that ends
+            op.device_span = outcome.began_at, seconds
+        if self._timekeeper is not None:
+            self._dispatcher.charge_function(
+                op, outcome.began_at, outcome.ended_at, outcome.working
+            )
+            # Tenants share the thread's time as well as the device's.
+            self._runners.backlog_for(op).held.charge(op.account, op.urgency, seconds)
 
     def _end(self, op: Op, now: float) -> None:
         """It has left nothing on the device."""

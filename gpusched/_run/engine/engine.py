@@ -67,7 +67,9 @@ class Engine:
         self._calls = Calls(
             call_threads,
             graph,
+            accounts,
             dispatcher,
+            timekeeper,
             self.ledger,
             self._failures,
             reporter,
@@ -272,6 +274,7 @@ class Engine:
     def _admit_call(self, op: Op, work: Work, now: float) -> None:
         if work.gate is not None:
             self._steps.add_gate(op, *work.gate)
+        self._calls.admit(op)
         if self._dispatcher.admit(op, now):
             self._dispatcher.enqueue(op)
 
@@ -349,7 +352,8 @@ class Engine:
         if op.open_nodes:
             return
         if not op.is_settled():
-            if self._is_timing and op.device_span is not None and op.work.is_call:
+            is_unmeasured = self._is_timing and self._timekeeper is None and op.work.is_call
+            if is_unmeasured and op.device_span is not None:
                 op.device_span = op.device_span[0], now - op.device_span[0]
             self.ledger.settle(op, DONE if op.failure is None else FAILED, now)
         op.step_after = None

@@ -39,7 +39,12 @@ class Reporter:
             if op.audience == FORGOTTEN or op.is_abandoned():
                 log_if_unheard(op)
         if self.is_observed:
-            self._news.append(("finished", _record(op, op.stream or op.own_stream, ())))
+            self._news.append(
+                (
+                    "finished",
+                    _record(op, op.stream or (op.own_stream if op.handed_at else None), ()),
+                )
+            )
 
     def deliver(self) -> None:
         """Called when the engine is between steps, since an observer may submit or cancel."""

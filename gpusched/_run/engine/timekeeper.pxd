@@ -19,6 +19,7 @@ cdef class Timekeeper:
 
     cpdef issue(self, Op op, stream, waits, bint overlaps)
     cpdef submit(self, stream, commands, waits, producers)
+    cpdef long long watch(self, long long event, stream, double since)
     cpdef bint took_piece(self, Op op, ticket, double now)
     cpdef complete(self, ticket, double now)
     cpdef bint refused(self, ticket)

@@ -75,6 +75,10 @@ class Timekeeper:
         forecast, spares_events = dispatcher.forecast, dispatcher.spares_events
         return self._pump.submit_timed(stream, commands, waits, producers, forecast, spares_events)
 
+    def watch(self, event: int, stream: int, since: float) -> int:
+        """For a call, once the dispatcher has chosen its stream."""
+        return self._pump.watch_timed(event, stream, since, self.dispatcher.forecast)
+
     def took_piece(self, op: Op, ticket: int, now: float) -> bool:
         """After `issue`: whether the op has commands left, and so stays with the dispatcher."""
         if self.dispatcher.steps >= op.weight:

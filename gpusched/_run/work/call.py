@@ -37,6 +37,7 @@ class Call(Work):
         "kind",
         "on_revoke",
         "own_arrays",
+        "part",
         "place_in_line",
         "undo",
     )
@@ -50,7 +51,8 @@ class Call(Work):
         producers: Sequence[Producer],
     ) -> None:
         self.init_work(name, spans, producers)
-        self.is_call = True
+        self.is_call = self.is_eager = True
+        self.part = 0  # of the device
         self.function: Any = function
         self.args = args
         self.caller: Any = None  # a `CallerState`

@@ -37,7 +37,7 @@ Device::~Device() {
   forget_producers();
   for (auto& lane : lanes_)
     for (auto& flight : lane.flights)
-      for (Handle event : {flight.event, flight.start_event, flight.gate})
+      for (Handle event : {flight.borrows_event ? nullptr : flight.event, flight.start_event, flight.gate})
         plain_events_.give_back(event);
   for (auto& watch : watches_)
     if (watch.owns_events)
@@ -67,6 +67,8 @@ void Device::issue_next() {
   } else if (job.kind == kWatch) {
     watches_.push_back({job.ticket, {job.target}, false});
     events_.emplace(job.ticket, job.target);
+  } else if (job.kind == kTimedWatch) {
+    watch_timed(job);
   } else if (job.kind == kFollow) {
     follow(job);
   } else if (!fold_from_head()) {
@@ -124,6 +126,8 @@ bool Device::fold_from_head() {
   std::size_t count = kMaxFold;  // a few sizes only, so that graphs are met again
   while (count > jobs.size()) count /= 2;
   jobs.resize(count < kMinFold ? 1 : count);  // so few gain too little to wait for each other
+  // Building a graph can wait for running kernels, and a lone launch has little to gain by one.
+  if (jobs.size() == 1 && has_long_flights()) return false;
 
   run_.clear();
   for (Job* job : jobs) {
@@ -141,10 +145,28 @@ bool Device::fold_from_head() {
   return true;
 }
 
+bool Device::has_long_flights() const {
+  return std::any_of(lanes_.begin(), lanes_.end(), [](const Lane& lane) {
+    if (lane.flights.empty()) return false;
+    return std::max(lane.flights.back().expected, lane.seen_running) > kOverrun;
+  });
+}
+
 void Device::signal(const Job& job) {
   fail(job.ticket, check_not_capturing(job.target));
   if (!failure) fail(job.ticket, wait_for_jobs(job.target, job));
   finished.push_back({job.ticket});
+}
+
+void Device::watch_timed(const Job& job) {
+  Flight flight;
+  flight.tickets.push_back(job.ticket);
+  flight.event = job.producers[0];
+  flight.borrows_event = true;
+  flight.forecast = job.forecast;
+  flight.start.after = job.since;
+  flight.needs_close_looks = options_.timing;
+  take_off(job.target, std::move(flight));
 }
 
 void Device::follow(const Job& job) {
@@ -228,7 +250,7 @@ Lane& Device::lane_of(Handle stream) {
 void Device::take_off(Handle stream, Flight flight) {
   // With no event, nobody could ever know that the job's memory is free again.
   EventPool& pool = flight.start_event ? timing_events_ : plain_events_;
-  fail(flight.tickets[0], pool.record(stream, flight.event), true);
+  if (!flight.borrows_event) fail(flight.tickets[0], pool.record(stream, flight.event), true);
   for (Ticket ticket : flight.tickets) events_.emplace(ticket, flight.event);
 
   if (!flight.plans.empty()) flight.expected = 0ns;
@@ -321,7 +343,8 @@ void Device::land(Lane& lane, Time now) {
     if (i == 0 || plans[i] != plans[i - 1])
       plans[i]->learn(lane.seen_running, now - lane.since, plans.size());
 
-  (flight.start_event ? timing_events_ : plain_events_).give_back(flight.event);
+  if (!flight.borrows_event)
+    (flight.start_event ? timing_events_ : plain_events_).give_back(flight.event);
   timing_events_.give_back(flight.start_event);
   plain_events_.give_back(flight.gate);
   lane.flights.pop_front();

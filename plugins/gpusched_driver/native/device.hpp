@@ -26,6 +26,7 @@ struct Flight {
   std::vector<Ticket> tickets;
   std::vector<SharedPlan> plans;
   Handle event = nullptr;
+  bool borrows_event = false;    // it is a timed watch
   Handle start_event = nullptr;  // with timing events
   Duration forecast = kUntimed;
   Handle gate = nullptr;  // with a forecast: an event behind its waits, until it is seen complete
@@ -76,6 +77,8 @@ class Device {
   bool fold_from_head();
   void signal(const Job& job);
   void follow(const Job& job);
+  void watch_timed(const Job& job);
+  bool has_long_flights() const;
   Result wait_for_jobs(Handle stream, const Job& job);
   Result wait_for_producers(const Job& job);
   Result mark_if_busy(Handle producer, Handle& event);

@@ -93,7 +93,7 @@ struct Command {
   bool fits_a_graph() const { return opcode == kLaunch && plan->attributes.empty(); }
 };
 
-enum JobKind { kRun, kSignal, kWatch, kFollow };
+enum JobKind { kRun, kSignal, kWatch, kTimedWatch, kFollow };
 
 constexpr Duration kUntimed = -1ns;
 
@@ -107,6 +107,7 @@ struct JobOf {
   std::vector<Handle> producers;
   Duration forecast = kUntimed;  // for a job that is to be timed: what its sender expects of it
   bool spares_events = false;    // it gets no timing events, even if all others do
+  Time since{};                  // for a timed watch: when its event was recorded
 };
 
 // A plan's own record knows how early to wake for it, but not what its arguments mean.

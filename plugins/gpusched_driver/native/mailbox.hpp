@@ -23,7 +23,7 @@ class Mailbox {
 
   void put(const JobView& job) noexcept {  // half a job could never be taken back
     Header header{job.kind, job.ticket, job.target, job.commands.size(), job.waits.size(),
-                  job.producers.size(), job.forecast, job.spares_events};
+                  job.producers.size(), job.forecast, job.spares_events, job.since};
     channel_.write(&header);
     channel_.write(job.waits.data(), job.waits.size());
     channel_.write(job.producers.data(), job.producers.size());
@@ -51,6 +51,7 @@ class Mailbox {
       Job& job = jobs.emplace_back(Job{header.kind, header.ticket, header.target, {}, {}, {}});
       job.forecast = header.forecast;
       job.spares_events = header.spares_events;
+      job.since = header.since;
       read(job.waits, header.waits);
       read(job.producers, header.producers);
       job.commands.resize(header.commands);
@@ -68,6 +69,7 @@ class Mailbox {
     std::size_t commands, waits, producers;
     Duration forecast;
     bool spares_events;
+    Time since;
   };
 
   struct Line {

@@ -203,6 +203,15 @@ PyObject* pump_watch(PyObject* self, PyObject* event) {
   return guarded([&] { return enqueue(self, {kWatch, 0, to_handle(event), {}, {}, {}}); });
 }
 
+PyObject* pump_watch_timed(PyObject* self, PyObject* args) {
+  return guarded([&] {
+    JobView job{kTimedWatch, 0, to_handle(item(args, 1)), {}, {}, {to_handle(item(args, 0))}};
+    job.since = Time(to_duration(item(args, 2)));
+    job.forecast = to_duration(item(args, 3));
+    return enqueue(self, job);
+  });
+}
+
 PyObject* pump_follow(PyObject* self, PyObject* producers) {
   return guarded([&] {
     JobView job{kFollow, 0, nullptr, {}, {}, {}};
@@ -281,6 +290,7 @@ PyMethodDef pump_methods[] = {
      METH_FASTCALL, nullptr},
     {"signal", pump_signal, METH_VARARGS, nullptr},
     {"watch", pump_watch, METH_O, nullptr},
+    {"watch_timed", pump_watch_timed, METH_VARARGS, nullptr},
     {"follow", pump_follow, METH_O, nullptr},
     {"poll", pump_poll, METH_NOARGS, nullptr},
     {"times", pump_times, METH_NOARGS, nullptr},

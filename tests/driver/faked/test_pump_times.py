@@ -104,3 +104,21 @@ def test_a_spinning_pump_lets_the_loop_rest_only_when_nothing_is_unfinished(benc
         assert not bench.pump.rest()
     bench.finish(ticket)
     eventually(bench.pump.rest)
+
+
+def test_a_timed_watch_reports_times_and_leaves_its_event_alone(bench):
+    event = bench.backend.create_event()
+    with bench.fake.holding(bench.theirs):
+        bench.launch_theirs(1)
+        bench.backend.record(bench.theirs, event)
+        since = time.perf_counter()
+        watch = bench.pump.watch_timed(event, bench.theirs, since, 0.0)
+        follower = bench.submit(bench.a, bench.note(2), waits=[watch])
+        bench.await_issue()
+        running, looks = time.perf_counter(), bench.fake["cuEventQuery"]
+        eventually(lambda: bench.fake["cuEventQuery"] > looks + 6)
+    start, end = times_of(bench, watch, follower)[watch]
+    assert start == pytest.approx(since, abs=1e-6) and end >= running
+    assert bench.log == [1, 2]
+    bench.pump.close()
+    bench.backend.destroy_event(event)
