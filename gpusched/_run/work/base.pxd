@@ -8,7 +8,7 @@ cdef class Work:
     cdef public int weight
     cdef public bint uses_stream, is_call, is_cooperative, is_divisible, is_eager, may_overlap
 
-    cpdef init_work(self, name, gate, spans, producers)
+    cpdef init_work(self, name, spans, producers)
     cpdef Estimate estimate(self, Forecasts forecasts, part)
     cpdef issue(self, pump, stream, waits, bint overlaps)
     cpdef let_go(self)
