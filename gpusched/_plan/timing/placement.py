@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from ..dispatch.estimates import Estimate
 from ..dispatch.job import Job
-from ..dispatch.streams import STUCK_AFTER, STUCK_LOAD, Level
+from ..dispatch.streams import Level
 from ..dispatch.window import Window
 from ..graph.waits import with_wait
 from ..lines import Line
@@ -212,7 +212,9 @@ class Placement:
                 continue
             if stream.flights and (not may_be_long or self._horizon.is_far(stream, now)):
                 continue
-            load = stream.load + (STUCK_LOAD if now - stream.progress_at > STUCK_AFTER else 0)
+            load = stream.load + (
+                self._window.largest if now - stream.progress_at > BUSY_AFTER else 0
+            )
             if best is None or load < lightest:
                 best, lightest = stream, load
         if best is None and may_be_long:
