@@ -14,6 +14,7 @@ import pytest
 
 import gpusched
 from gpusched import GpuSchedError
+from gpusched.backend import Observer
 from run.support import LARGE, Call, Device, add, kernel, mark, plug
 
 PATIENCE = 10
@@ -131,6 +132,24 @@ def test_a_tenant_whose_hash_changes_harms_nobody(backend, later_hash, limit):
             s.check_health()
             assert s.statistics().queued == 0
         assert sorted(device.marks) == [1, 2]
+
+    finishes(main, backend=backend)
+
+
+def test_an_observer_that_raises_a_cancellation_harms_nobody(backend):
+    class Interrupted(Observer):
+        def finished(self, scheduler, launch):
+            raise asyncio.CancelledError
+
+    async def main():
+        device = Device()
+        async with gpusched.Scheduler(device, max_in_flight=1, plugins=[Interrupted()]) as sched:
+            await plug(sched, device)
+            launches = [await sched.submit(mark, label, grid=1) for label in range(3)]
+            device.release()
+            for launch in launches:
+                await launch
+            sched.check_health()
 
     finishes(main, backend=backend)
 
