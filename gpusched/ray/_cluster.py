@@ -11,7 +11,7 @@ import anyio
 import anyio.to_thread
 
 from .. import BackendUnavailable, GpuSchedError, ValidationError
-from .._run.loops import current_loop
+from .._run.aio.loops import current_loop
 from ._actor import GpuschedWorker
 from ._errors import WorkerLost
 from ._messages import described

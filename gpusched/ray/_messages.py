@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import ArgumentError, GpuSchedError, ValidationCode
+from ._pickling import dumps
 
 
 class Parcel(NamedTuple):
@@ -24,11 +25,8 @@ class Parcel(NamedTuple):
 
     @classmethod
     def of(cls, value: object) -> Parcel:
-        from ray import cloudpickle
-
         buffers: list[pickle.PickleBuffer] = []
-        dumps: Any = cloudpickle.dumps
-        data = dumps(value, protocol=5, buffer_callback=buffers.append)
+        data = dumps(value, buffers.append)
         return cls(data, [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers])
 
     def open(self) -> Any:

@@ -15,6 +15,7 @@ from .. import (
     LaunchAttributes,
     Scheduler,
     SchedulerClosed,
+    UnsupportedFeature,
     ValidationCode,
     ValidationError,
 )
@@ -140,6 +141,11 @@ class Pool:
                 f"pool.launch takes a Kernel, not {type(kernel).__name__}. For several steps, "
                 "write `async def job(sched, ...)` and give it to pool.run().",
                 code=ValidationCode.ARGUMENT_TYPE,
+            )
+        if kernel._triton is not None:
+            raise UnsupportedFeature(
+                f"{kernel.name} is a Triton kernel, whose parameters depend on its arguments. "
+                "Launch it in a job, with pool.run()."
             )
         options.check_tenant(tenant)
         terms = Terms.checked(kernel.name, priority, queue_timeout, retries)
