@@ -19,6 +19,7 @@ TARGETS = [
     (CALL, OURS, "CuPy RawKernel", "≤", 0.8),
     (CALL, "gpusched, PyTorch tensors", "torch.add(out=)", "≤", 1),
     (CALL, "gpusched, Triton kernel", "Triton", "≤", 0.6),
+    ("16 threads, launches/s", "BlockingScheduler", "CuPy, a stream each", "≥", 0.8),
     (RUN, "gpusched, Batch of 100", "C loop", "≤", 0.5),
     (LONG, "C loop", OURS, "≥", 0.98),
     ("own arrays, µs a launch", "100,000 queued", "1,000 queued", "≤", 1.5),

@@ -15,7 +15,7 @@ import watchdog
 
 import gpusched
 
-USUAL_PARTS = ("awaiting", "serving", "sharing", "launching")
+USUAL_PARTS = ("awaiting", "serving", "sharing", "launching", "threads")
 PARTS = (*USUAL_PARTS, "endurance")
 
 

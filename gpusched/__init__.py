@@ -1,5 +1,6 @@
 """Run CUDA kernels from an async service: checked, ordered and awaited."""
 
+from ._blocking.scheduler import BlockingScheduler
 from ._describe.access import accumulate, pointer, read, readwrite, strided, unordered, write
 from ._describe.attributes import LaunchAttributes
 from ._describe.errors import (
@@ -40,6 +41,7 @@ __all__ = [
     "ArgumentError",
     "BackendUnavailable",
     "Batch",
+    "BlockingScheduler",
     "CompileError",
     "DependencyFailed",
     "DeviceArray",

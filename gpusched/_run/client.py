@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import anyio.lowlevel
@@ -26,9 +28,11 @@ class Client:
         self.engine = engine
         self._loop = loop
         self._place = place
-        self.affinity = Affinity(loop.running)
+        self.affinity = Affinity(loop.running, place)
         self.check_thread = self.affinity.check
         self.is_closed = False
+        # Once there is a `BlockingScheduler`, this runs a function on the loop for another thread.
+        self.run_on_loop: Callable[[Callable[[], int | None]], int | None] | None = None
         self._handed_to: dict[Any, set[int]] = {}  # the streams that wait for each running op
 
     def check_open(self) -> None:
@@ -65,6 +69,8 @@ class Client:
         Return that stream, if it is one to which unfinished work was handed off.
         """
         if not self.is_closed:
+            if self.run_on_loop is not None and threading.current_thread() is not self._loop.thread:
+                return self.run_on_loop(partial(self.check_written, start, end, stream))
             self.check_thread()
         graph, ready_on = self.engine.graph, None
         if start < end and (writers := graph.hazards.writers(start, end)):

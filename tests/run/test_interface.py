@@ -19,7 +19,7 @@ PUBLIC = {
         DeviceInfo DeviceStalled Diagnostic GpuSchedError Kernel KernelInfo Launch LaunchAttributes
         LaunchCancelled LaunchEvent LaunchState MemoryKind Module OutOfMemory Overloaded PointerInfo
         QueueFull QueueTimeout Scheduler SchedulerClosed Share Statistics UnsupportedFeature
-        ValidationCode ValidationError accumulate current_stream
+        BlockingScheduler ValidationCode ValidationError accumulate current_stream
         list_devices pointer ptx_header read readwrite
         strided unordered write""",
     gpusched.backend: """

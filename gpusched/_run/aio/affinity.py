@@ -5,20 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..._describe.errors import GpuSchedError
+from ..current import is_inside_call
 
 
 class Affinity:
-    def __init__(self, running_loop: Callable[[], object]) -> None:
+    def __init__(self, running_loop: Callable[[], object], place: object) -> None:
         self._running_loop = running_loop
         self._own_loop = running_loop()
+        self._place = place
         self.is_forked = False
+        self.has_calls = False  # until the first, no task need be asked where it came from
 
     def check(self) -> None:
+        if self.has_calls:
+            check_outside_calls(self._place)
         if self.is_forked or self._running_loop() is not self._own_loop:
             raise GpuSchedError(
                 "This scheduler was opened before a fork. Open a new one in each process."
                 if self.is_forked
                 else "A scheduler may be used only from the event loop that opened it. From "
-                "another thread, go through anyio.from_thread.run() or "
-                "asyncio.run_coroutine_threadsafe()."
+                "another thread, use BlockingScheduler.over(sched)."
             )
+
+
+def check_outside_calls(place: object) -> None:
+    if is_inside_call(place):
+        raise GpuSchedError(
+            "A scheduler cannot be used from inside one of its own calls, as it may be waiting "
+            "for that call. Use gpusched.current_stream().launch, or do this after the call."
+        )

@@ -1,0 +1,1 @@
+"""The scheduler for threads that have no event loop."""

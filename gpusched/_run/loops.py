@@ -1,5 +1,0 @@
-"""Moved to `aio.loops`."""
-
-from .aio.loops import current_loop
-
-__all__ = ["current_loop"]
