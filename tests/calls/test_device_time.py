@@ -53,8 +53,10 @@ async def test_calls_behind_a_full_device_stay_in_the_queue(sched, device):
         await device.until(lambda call=call: call._op.released)
     calls = [await sched.submit_call(marking, label) for label in range(6)]
     assert all(call.cancel() for call in calls)
+    await sched.submit_call(marking, 50)
+    assert (await sched.submit(mark, 60, grid=10_000)).state == "running"
     await sched.submit_call(marking, 100, priority=1)
-    await device.until(lambda: device.unfinished()[-1].scalar(0, "int32") == 100)
+    await device.until(lambda: 100 in [work.scalar(0, "int32") for work in device.unfinished()])
 
 
 async def test_a_call_that_blocks_takes_no_room(sched, device, gate):

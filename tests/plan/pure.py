@@ -31,3 +31,19 @@ sys.meta_path.insert(0, SourceFinder)
 
 def load(name):
     return importlib.import_module(f"{ALIAS}.{name}")
+
+
+def lines_run(function, *args):
+    count, earlier = 0, sys.gettrace()
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        function(*args)
+    finally:
+        sys.settrace(earlier)
+    return count

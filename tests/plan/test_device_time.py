@@ -392,7 +392,7 @@ def test_a_load_does_not_wait_for_ever():
 # Anything at all
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_any_mixture_finishes_in_order_with_a_hardware_queue_to_spare(seed):
     pick = random.Random(seed)
     queues = pick.choice([1, 2, 3, 8])

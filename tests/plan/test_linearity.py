@@ -1,10 +1,9 @@
 """Work grows with the number of nodes, and no faster. It is counted in lines run, not timed."""
 
-import sys
-
 import pytest
 
 from plan.driver import ACCUMULATE, READ, READWRITE, WRITE, Driver, load
+from plan.pure import lines_run
 
 
 def many_readers_of_many_writers(driver, n):
@@ -126,22 +125,6 @@ def run(program, n):
     program(driver, n)
     driver.finish()
     assert driver.dispatcher.queue.count == 0
-
-
-def lines_run(function, *args):
-    count, earlier = 0, sys.gettrace()
-
-    def trace(frame, event, argument):
-        nonlocal count
-        count += 1
-        return trace
-
-    sys.settrace(trace)
-    try:
-        function(*args)
-    finally:
-        sys.settrace(earlier)
-    return count
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)

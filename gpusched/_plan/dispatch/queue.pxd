@@ -5,13 +5,14 @@ from ..graph.node cimport Node
 from ..lines cimport Line
 from .job cimport Job
 
-cdef long long OLD_SHARE
+cdef long long LOAN_RATION, OLD_SHARE
 
 @cython.final
 cdef class Queue:
     cdef Order _turns
     cdef Line _by_age
-    cdef long long _turns_since_oldest
+    cdef long long _turns_since_oldest, _may_walk
+    cdef list _lenders
     cdef public long long count, loans
 
     cpdef add(self, Job job)
@@ -24,6 +25,8 @@ cdef class Queue:
     cpdef Job overdue(self, double now)
     @cython.locals(job=Job)
     cpdef Job first(self)
+    @cython.locals(job=Job)
+    cpdef ration_loans(self)
     @cython.locals(ancestor=Node, queue=Queue, job_ahead=Job)
     cdef _lend_urgency(self, Job job)
     cdef _step_in(self, Job job, bint first)

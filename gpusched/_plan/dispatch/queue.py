@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any, Final
 
 from ..fairness.turns import Order
@@ -11,6 +12,7 @@ from .job import Job
 OLD_AFTER: Final = 1.0
 """Work that has been queued for this many seconds gets one turn in `OLD_SHARE`."""
 OLD_SHARE: Final = 8
+LOAN_RATION: Final = 64
 
 
 class Queue:
@@ -24,6 +26,8 @@ class Queue:
         self._by_age = Line()
         self._turns_since_oldest = 0
         self.count = 0
+        self._lenders: list[Job] = []  # whose loans have been put off
+        self._may_walk = 2**62
         self.loans = 0  # of urgency, so far
 
     def add(self, job: Job) -> None:
@@ -43,6 +47,7 @@ class Queue:
         self._step_out(job, served)
 
     def clear(self) -> None:
+        self._lenders.clear()
         while self.count:
             self.remove(self._by_age.front(), False)
 
@@ -80,14 +85,30 @@ class Queue:
             if not job.unreleased:
                 return job
             self._step_out(job, False)
-            self._lend_urgency(job)
+            if self._may_walk > 0:
+                self._lend_urgency(job)
+            else:
+                self._lenders.append(job)
         return None
+
+    def ration_loans(self) -> None:
+        """Until this is next called, lend to only so many ancestors, and put further loans off.
+
+        In a long chain of rising priorities, each arrival would otherwise visit the whole chain.
+        """
+        if self._lenders:
+            lenders, self._lenders = self._lenders, []
+            for job in sorted(lenders, key=attrgetter("urgency"), reverse=True):
+                if job.queue is not None:
+                    self._lend_urgency(job)
+        self._may_walk = LOAN_RATION
 
     def _lend_urgency(self, job: Job) -> None:
         self.loans += 1
         ancestors = list(job.blockers or ())
         while ancestors:
             ancestor = ancestors.pop()
+            self._may_walk -= 1
             if ancestor.released or ancestor.urgency >= job.urgency:
                 continue
             job_ahead = ancestor if isinstance(ancestor, Job) else None

@@ -14,7 +14,7 @@ from ..graph.node import HOST
 from ..lines import Line
 from . import deadlines
 from .fairness import Fairness
-from .flights import FOR_EVER, WIDE, Flight, Pieces, TimedStream
+from .flights import FOR_EVER, Flight, Pieces, TimedStream
 from .horizon import Horizon
 from .ledger import Ledger
 from .meter import Meter
@@ -159,14 +159,16 @@ class TimedDispatcher(Dispatcher):
         is_in_line = not is_brief and job.turn is not None
         if is_in_line and self._fairness.must_yield(index, part.queue.line_of(job), now):
             self.traffic.doubt(now)
-            return YIELD
-        if not horizon.is_full(index, job.urgency, estimate.width >= WIDE, now):
+            return WAIT
+        if not horizon.is_full(estimate, job.urgency, now):
             return GO
         self.traffic.doubt(now)
         if job.finish_by and job.pieces is None and horizon.longest(now) >= FOR_EVER:
             return WAIT  # nobody knows when it would begin
         self._is_passing = not estimate.is_brief
-        return GO if estimate.is_brief or self._fairness.may_pass(job, seconds) else WAIT
+        if estimate.is_brief or self._fairness.may_pass(job, seconds):
+            return GO
+        return self._placement.wait_for_room(job, now)
 
     def _give_up(self, job: Job, part: Part) -> None:
         self._fairness.leave(job)
@@ -307,6 +309,7 @@ class TimedDispatcher(Dispatcher):
         if self.stalls.count:
             self.stalls.review(now)
         for part in self._parts:
+            part.queue.ration_loans()
             part.shares.resume()
             if not (self.count or self.window.used or self._started):
                 part.shares.forget_idle()

@@ -1,5 +1,6 @@
 cimport cython
 
+from ..dispatch.estimates cimport Estimate
 from .flights cimport Flight, TimedStream
 from .ledger cimport Ledger
 
@@ -16,8 +17,8 @@ cdef class Horizon:
     cpdef double remaining(self, TimedStream stream, double now)
     @cython.locals(excess=double)
     cpdef bint is_far(self, TimedStream stream, double now)
-    @cython.locals(work=double, head=Flight)
-    cpdef bint is_full(self, long long part, long long urgency, bint sees_opaque, double now)
+    @cython.locals(head=Flight, index=cython.longlong, work=double, seconds=double)
+    cpdef bint is_full(self, Estimate estimate, long long urgency, double now)
     @cython.locals(head=Flight, seconds=double, flight=Flight)
     cpdef double expected(self, TimedStream stream, double now)
     @cython.locals(seconds=double, head=Flight)

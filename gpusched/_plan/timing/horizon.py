@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from ..dispatch.estimates import Estimate
 from .flights import FOR_EVER, WIDE, Flight, TimedStream
 from .ledger import Ledger
 
@@ -12,6 +13,7 @@ NEAREST: Final = 0.002
 FARTHEST: Final = 0.006
 WIDENING: Final = 0.001
 NARROWING: Final = 0.00002
+LONGEST_GUESS: Final = 0.02
 SOONEST: Final = 0.0005
 """A timer is not set for less than this: something will have finished by then."""
 
@@ -59,16 +61,24 @@ class Horizon:
             self._wake_after(stream.flights[0], excess, now)
         return excess > 0
 
-    def is_full(self, part: int, urgency: int, sees_opaque: bool, now: float) -> bool:
-        """Whether work of this urgency or more will leave no room in `part` within the horizon."""
-        work = 0.0
+    def is_full(self, estimate: Estimate, urgency: int, now: float) -> bool:
+        """Whether work of this urgency or more will leave no room for this within the horizon.
+
+        Library code is only guessed to fill the device. That guess holds back no narrow kernel, and
+        no wide one for long.
+        """
+        index, work = estimate.footprint.part, 0.0
         for head in self._ledger.heads:
-            if _is_rival(head, part, urgency) and (sees_opaque or not head.is_opaque):
-                work += _width(head.stream) * min(self.remaining(head.stream, now), self.seconds)
+            if not _is_rival(head, index, urgency):
+                continue
+            seconds = self.remaining(head.stream, now)
+            is_a_guess = head.is_opaque and not estimate.footprint.is_opaque
+            if not is_a_guess or (estimate.width >= WIDE and seconds < LONGEST_GUESS):
+                work += _width(head.stream) * min(seconds, self.seconds)
         if work < self.seconds * 0.999:  # widths that add up to 1 may not quite, as floats
             return False
         for head in self._ledger.heads:
-            if _is_rival(head, part, urgency):
+            if _is_rival(head, index, urgency):
                 self._wake_after(head, self.remaining(head.stream, now) - self.seconds, now)
         return True
 

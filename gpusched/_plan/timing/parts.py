@@ -33,5 +33,6 @@ class Part:
     def __init__(self, layout: Layout, first_index: int, accounts: Accounts) -> None:
         self.shares = Shares(accounts, False)
         self.queue = Queue(self.shares)
+        self.queue.ration_loans()
         self.streams = Streams(layout.streams, TimedStream, first_index)
         self.spare = layout.spare

@@ -39,6 +39,8 @@ cdef class Placement:
     cpdef long long follow_producers(self, Job job)
     cpdef long long count(self, Job job, Level level)
     @cython.locals(stream=TimedStream)
+    cpdef long long wait_for_room(self, Job job, double now)
+    @cython.locals(stream=TimedStream)
     cpdef long long choose(self, Job job, Part part, Level level, double now)
     @cython.locals(estimate=Estimate)
     cdef bint _would_block_copies(self, Job job, TimedStream stream)

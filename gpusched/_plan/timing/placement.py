@@ -12,7 +12,7 @@ from ..dispatch.window import Window
 from ..graph.waits import with_wait
 from ..lines import Line
 from .flights import WIDE, Pieces, TimedStream
-from .horizon import Horizon
+from .horizon import LONGEST_GUESS, Horizon
 from .parts import Part
 from .pieces import PIECE, commands_of, next_steps
 from .producers import BUSY_AFTER, Follow
@@ -110,6 +110,13 @@ class Placement:
             return self._park(self.awaited, False)
         self._needs_idle_stream = True
         return GO
+
+    def wait_for_room(self, job: Job, now: float) -> int:
+        """A call that is behind a long one lets launches by, since they may find room."""
+        stream: TimedStream | None = job.own_stream
+        if stream is not None and self._horizon.remaining(stream, now) >= LONGEST_GUESS:
+            return self._park(stream, self._horizon.is_far(stream, now))
+        return WAIT
 
     def choose(self, job: Job, part: Part, level: Level, now: float) -> int:
         must_wait = self.awaited is not None or self._producer is not None
