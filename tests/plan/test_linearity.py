@@ -1,5 +1,7 @@
 """Work grows with the number of nodes, and no faster. It is counted in lines run, not timed."""
 
+import sys
+
 import pytest
 
 from plan.driver import ACCUMULATE, READ, READWRITE, WRITE, Driver, load
