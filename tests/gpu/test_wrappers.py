@@ -5,6 +5,8 @@ import weakref
 
 import pytest
 
+from gpu.support import MS, make_backend, mix, spin
+from gpusched import DependencyFailed, Scheduler
 from gpusched._guard.arrays import inspect
 from gpusched._guard.views import anywhere
 from gpusched._run.memory.allocation import memory_of
@@ -19,7 +21,7 @@ WRAPPERS = {
     "cupy dlpack": lambda x: cupy.from_dlpack(x)[1:],
     "torch dlpack": lambda x: torch.from_dlpack(x)[1:],
     "memory pointer": lambda x: cupy.asarray(x).data,
-    "rebuilt": lambda x: cupy.ndarray(4, "f4", cupy.asarray(x).data),
+    "rebuilt": lambda x: cupy.ndarray(4, "u4", cupy.asarray(x).data),
 }
 HIDING = {
     "cupy": ("as_tensor", "cupy dlpack", "torch dlpack"),
@@ -28,13 +30,30 @@ HIDING = {
 }
 
 
+async def zeros(sched, library):
+    if library == "own":
+        return await sched.zeros(8, "uint32")
+    if library == "cupy":
+        return cupy.zeros(8, "uint32")
+    return torch.zeros(8, dtype=torch.int32, device="cuda").view(torch.uint32)
+
+
+@pytest.mark.parametrize("library", HIDING)
+async def test_a_cancelled_write_spoils_the_memory_whatever_wrapper_it_was_given(library):
+    async with Scheduler(make_backend(), max_in_flight=1) as sched:
+        memory, out = await zeros(sched, library), await sched.zeros(1, "uint32")
+        await sched.load(mix), await sched.load(spin)
+        for wrap in WRAPPERS.values():
+            await sched.submit(spin, 200 * MS, grid=1)
+            assert sched.submit_nowait(mix, None, wrap(memory), 0, 0, 0, grid=1, block=1).cancel()
+            with pytest.raises(DependencyFailed):
+                await sched.launch(mix, memory, out, 0, 1, 0, grid=1, block=1)
+
+
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("library", HIDING)
 async def test_a_lifetime_outlasts_the_wrapper_and_ends_with_the_memory(sched, library, wrapper):
-    if library == "own":
-        memory = await sched.zeros(8, "float32")
-    else:
-        memory = cupy.zeros(8, "f4") if library == "cupy" else torch.zeros(8, device="cuda")
+    memory = await zeros(sched, library)
     watch = memory_of(inspect(WRAPPERS[wrapper](memory), anywhere(0), "x").owner)
     assert watch() is not None
     source = weakref.ref(memory)

@@ -110,6 +110,11 @@ async def test_what_may_be_packed_is_offered_both_ways(sched, parameter, x):
     assert "astype" in await follow(sched, parameter, x, REINTERPRET, bytes(x))
 
 
+async def test_a_device_array_is_reinterpreted_in_place(sched):
+    x = await sched[0].to_device(VALUES.astype("u4"))
+    await follow(sched, "const uchar4*", x, REINTERPRET, VALUES.astype("u4").tobytes())
+
+
 async def test_a_view_is_made_contiguous(sched):
     x = VALUES.astype("f4")[::2]
     for wrapped in x, memoryview(x), OnlyDlpack(x):

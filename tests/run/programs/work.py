@@ -73,6 +73,18 @@ class OnDevice(Launch):
         return [self.new_step(is_allowed=lambda *views: not any(view.is_host for view in views))]
 
 
+class Paged(OnDevice):
+    """Its target is unordered, and is ordered through `touches` alone."""
+
+    def arguments(self):
+        kernel, source, target, number = super().arguments()
+        return [kernel, source, gpusched.unordered(target), number]
+
+    def keywords(self):
+        (step,) = self.steps
+        return {**super().keywords(), "touches": [ACCESS[step.mode](self.part(step.target))]}
+
+
 class HostReader(Launch):
     """It reads host rows, of which some, all or none may have a writer ahead of it."""
 
@@ -190,6 +202,7 @@ class RepeatedBatch(Work):
 
 KINDS = {
     Launch: 12,
+    Paged: 1,
     Copy: 2,
     Batch: 4,
     RepeatedBatch: 1,
