@@ -11,6 +11,7 @@ from .._describe.states import LaunchState
 from .client import Client
 from .engine.op import Op
 from .engine.reporting import log_if_unheard
+from .work.call import Call
 
 
 class Launch:
@@ -35,7 +36,10 @@ class Launch:
 
     @property
     def state(self) -> LaunchState:
-        return self._op.state
+        state, work = self._op.state, self._op.work
+        # A call's thread may have reached it before the loop has heard so.
+        has_begun = state is LaunchState.QUEUED and isinstance(work, Call) and work.has_begun()
+        return LaunchState.RUNNING if has_begun else state
 
     @property
     def queue_time(self) -> float | None:

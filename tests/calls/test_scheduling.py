@@ -1,6 +1,9 @@
 """A call keeps the promises of a launch."""
 
+import asyncio
 
+import anyio
+import anyio.lowlevel
 import pytest
 
 import gpusched
@@ -203,6 +206,21 @@ async def test_a_closed_scheduler_leaves_nothing_of_its_calls(sched, device):
     await sched.call(adding(1), await sched.zeros(1, "uint32"))
     await sched.aclose()
     assert device.resources() == 0
+
+
+async def test_using_its_own_scheduler_raises_and_does_not_deadlock(sched):
+    x, token = await sched.zeros(1, "uint32"), anyio.lowlevel.current_token()
+    ways = [
+        lambda x: sched.submit_nowait(mark, 1, grid=1),
+        lambda x: anyio.from_thread.run(sched.to_host, x, token=token),
+        lambda x: anyio.from_thread.run(sched.drain, token=token),
+    ]
+    if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+        loop = asyncio.get_running_loop()
+        ways.append(lambda x: asyncio.run_coroutine_threadsafe(sched.to_host(x), loop).result())
+    for way in ways:
+        with anyio.fail_after(10):
+            assert "inside one of its own calls" in str(await error_of(sched.call(way, x)))
 
 
 async def test_observers_see_it(open_scheduler):

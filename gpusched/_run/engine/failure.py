@@ -149,6 +149,8 @@ class Failures:
 
     def halt_one(self, op: Op, error: GpuSchedError) -> None:
         is_stopped = _revoke(op)
+        if op.state is QUEUED and not is_stopped:  # a call, which its thread has just reached
+            self._ledger.start(op, perf_counter())
         if not op.is_settled():
             op.drop_result()
             op.failure = Failure(op.name, error)

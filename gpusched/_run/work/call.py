@@ -73,6 +73,10 @@ class Call(Work):
         self._claim = threading.Lock()
         return self._claim
 
+    def has_begun(self) -> bool:
+        claim = self._claim
+        return claim is not None and claim.locked()
+
     def revoke(self) -> bool:
         if self._claim is not None and not self._claim.acquire(blocking=False):
             return False

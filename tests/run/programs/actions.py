@@ -88,7 +88,8 @@ async def cancel_a_call(program):
 
 async def cancel_a_handle(program):
     for each in _recent(program, lambda each: each.handle and each.handle.state == "queued"):
-        assert each.handle.cancel()
+        is_a_call = each.handle.name in ("launch", "compute")  # whose thread may get there first
+        assert each.handle.cancel() or (is_a_call and each.handle.state == "running")
 
 
 async def await_a_handle(program):

@@ -40,6 +40,7 @@ class Step:
     target: View
     runs: list = field(default_factory=list)  # what its kernel found in the source
     temporary: object = None
+    is_in_place: bool = False  # a call works on a host array itself, and not on a copy
 
     @property
     def overwrites(self):
@@ -118,6 +119,8 @@ class Submission:
 
     def may_have_landed(self, is_wide):
         """Whether its copy or copy-back took place: one answer, or both if that is a race."""
+        if self.steps[0].is_in_place:
+            return [bool(self.steps[0].runs)]
         if not self.is_done:
             is_copy_to_device = self.steps[0].mode == "copy" and not self.steps[0].target.is_host
             was_cut_off = isinstance(self.record.error, DeviceFault) and self.record.handed_over_at

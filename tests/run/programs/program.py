@@ -13,7 +13,7 @@ import numpy as np
 import gpusched
 from gpusched.backend import Capability, Observer
 from gpusched.testing import ScriptedBackend
-from run.programs import actions, arrays, sequential, work
+from run.programs import actions, arrays, calls, sequential, work  # noqa: F401
 from run.programs.history import LENGTH, Submission, rows
 from run.support import Call, kernel
 
@@ -44,6 +44,7 @@ class Program(Observer):
             "streams": self.random.choice([1, 2, 8]),
         }
         self.device = backend(capabilities=[Capability.GPU])
+        self.device.runs_calls = seed % 2 == 0
         self.kernels = [kernel(name, SIGNATURE) for name in ("warm", "cold", "colder")]
         for each in self.kernels:
             self.device.implement(each.name, self._run_kernel)
