@@ -23,24 +23,28 @@ async def seconds_each(run, few):
     return await run(count) / count
 
 
+async def seconds_in_tasks(routine, tasks=TASKS):
+    """The clock starts once the tasks exist, as a task costs as much as several launches."""
+    go = anyio.Event()
+
+    async def task(index):
+        await go.wait()
+        await routine(index)
+
+    async with anyio.create_task_group() as group:
+        for index in range(tasks):
+            group.start_soon(task, index)
+        await anyio.sleep(0.001)
+        start = perf_counter()
+        go.set()
+    return perf_counter() - start
+
+
 async def launches_a_second(way):
     triples = many_operands(TASKS)
 
     async def run(count):
-        """The clock starts once the tasks exist, as a task costs as much as several launches."""
-        go = anyio.Event()
-
-        async def task(index, triple):
-            await go.wait()
-            await way.adds(index, count, *triple)
-
-        async with anyio.create_task_group() as group:
-            for index, triple in enumerate(triples):
-                group.start_soon(task, index, triple)
-            await anyio.sleep(0.001)
-            start = perf_counter()
-            go.set()
-        return perf_counter() - start
+        return await seconds_in_tasks(lambda index: way.adds(index, count, *triples[index]))
 
     seconds = await seconds_each(run, 2)
     verify(*triples)

@@ -5,21 +5,32 @@ import operator
 RATE, TRIP, CALL = "256 tasks, launches/s", "round trip, µs", "caller's time a launch, µs"
 RUN, LONG = "dependent adds until done, µs each", "100 µs kernels until done, µs each"
 OURS, POLLING, THREAD = "gpusched", "event polling", "to_thread(synchronize)"
+VARIED = "256 tasks, µs a launch"
+VARIATIONS = (
+    *("a fresh slice", "touches", "attributes", "eight tenants", "a priority", "three priorities"),
+    *("changing total_threads", "changing grid", "exported arrays"),
+)
 
 # The measure, whose figure, what it is divided by, and the bound.
 TARGETS = [
-    (RATE, OURS, POLLING, "≥", 2),
+    (RATE, OURS, POLLING, "≥", 3),
+    (RATE, "gpusched, uvloop", "event polling, uvloop", "≥", 2),
+    (RATE, OURS, "gpusched, no folding", "≥", 1),
+    (RATE, "gpusched, cupy backend", POLLING, "≥", 0.7),
     (RATE, OURS, THREAD, "≥", 4),
     (RATE, OURS, THREAD, "≥", 10),
     (RATE, "gpusched, cupy backend", THREAD, "≥", 2),
-    (TRIP, OURS, POLLING, "≤", 1.5),
+    (TRIP, OURS, POLLING, "≤", 1.1),
     ("5 ms kernel: late by, µs", OURS, None, "≤", 200),
     ("5 ms kernel: CPU, %", OURS, None, "≤", 10),
     ("worst loop lag, driver held, ms", OURS, None, "≤", 5),
-    (CALL, OURS, "CuPy RawKernel", "≤", 0.8),
-    (CALL, "gpusched, PyTorch tensors", "torch.add(out=)", "≤", 1),
+    (CALL, OURS, "CuPy RawKernel", "≤", 0.35),
+    (CALL, "gpusched, PyTorch tensors", "torch.add(out=)", "≤", 0.5),
     (CALL, "gpusched, Triton kernel", "Triton", "≤", 0.6),
     ("16 threads, launches/s", "BlockingScheduler", "CuPy, a stream each", "≥", 0.8),
+    *((VARIED, name, "plain", "≤", 1.5) for name in VARIATIONS),
+    (VARIED, "plain", "Prometheus on", "≥", 0.7),
+    ("decoding, tokens/s", "gpusched, a batch each", "a graph each, by hand", "≥", 0.8),
     (RUN, "gpusched, Batch of 100", "C loop", "≤", 0.5),
     (LONG, "C loop", OURS, "≥", 0.98),
     ("own arrays, µs a launch", "100,000 queued", "1,000 queued", "≤", 1.5),

@@ -15,7 +15,7 @@ import watchdog
 
 import gpusched
 
-USUAL_PARTS = ("awaiting", "serving", "sharing", "launching", "threads")
+USUAL_PARTS = ("awaiting", "serving", "sharing", "launching", "threads", "varying", "decoding")
 PARTS = (*USUAL_PARTS, "endurance")
 
 

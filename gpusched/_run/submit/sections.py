@@ -54,7 +54,7 @@ class Patch:
         self.parameters = [found.index for _, found in uses_in(request)]
         self._request = request
         self._checker = checker
-        self._loaded = checker.loaded(request.kernel)
+        self._loaded = self._checker.loaded(request.kernel)
         self.has_sizes = any(map(placeholders_in, request.sizes()))
 
         rules = self._loaded.binder.rules
