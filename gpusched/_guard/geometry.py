@@ -31,8 +31,12 @@ def resolve_geometry(
     total_threads: Dimensions | None = None,
     shared_bytes: SupportsIndex = 0,
     attrs: LaunchAttributes | None = None,
+    step: int | None = None,
 ) -> LaunchConfig | None:
-    """The launch that these sizes describe, yet to be validated, or `None` if it has no work."""
+    """The launch that these sizes describe, yet to be validated, or `None` if it has no work.
+
+    `step` is the answer of `threads_a_step`, if that is known. Choosing a block is slow without it.
+    """
     name = kernel_info.name
     if (grid is None) == (total_threads is None):
         raise ValidationError(
@@ -59,11 +63,23 @@ def resolve_geometry(
         return None
 
     if shape is None:
-        shape = _choose_block(work, kernel_info, device_info, shared_bytes)
+        budget = step or suggested_block_size(kernel_info, device_info, shared_bytes)
+        shape = _choose_block(work, kernel_info, device_info, budget)
     require_positive(shape, f"{name}: block", ValidationCode.BLOCK_DIMENSION)
     blocks = map(divide_up, work, shape)
     whole_clusters = tuple(map(round_up, blocks, _grid_unit(attrs, kernel_info)))
     return LaunchConfig(whole_clusters, shape, shared_bytes, attrs)
+
+
+def threads_a_step(
+    kernel: KernelInfo, device: DeviceInfo, block: Dimensions | None, shared_bytes: int
+) -> int:
+    """The step of one-dimensional `total_threads`, for sizes that `resolve_geometry` has taken.
+
+    From one step up to `max_grid[0]`, totals that fill as many steps resolve to the same launch.
+    """
+    shape = kernel.required_block if block is None else as_dim3(block, "block")
+    return shape[0] if shape else suggested_block_size(kernel, device, shared_bytes)
 
 
 def _as_work(total_threads: object, what: str) -> Dim3:
@@ -86,9 +102,8 @@ def _grid_unit(attrs: LaunchAttributes | None, kernel: KernelInfo) -> tuple[int,
     return tuple(map(lcm, cluster, preferred))
 
 
-def _choose_block(work: Dim3, kernel: KernelInfo, device: DeviceInfo, shared_bytes: int) -> Dim3:
+def _choose_block(work: Dim3, kernel: KernelInfo, device: DeviceInfo, budget: int) -> Dim3:
     """Shape about the suggested number of threads to the work, by doubling one axis at a time."""
-    budget = suggested_block_size(kernel, device, shared_bytes)
     block = _least_block(work, kernel, device)
     if work[1:] == (1, 1) and block[0] <= budget <= work[0]:
         return budget, 1, 1

@@ -96,6 +96,13 @@ def validate_launch(
         _check_residency(config, kernel_info, device_info, active_clusters)
 
 
+def validate_other_grid(config: LaunchConfig, kernel: KernelInfo, device: DeviceInfo) -> None:
+    """`validate_launch`, for one with no clusters that differs from a valid one in its grid."""
+    _check_grid(config.grid, kernel, device)
+    if config.attrs and config.attrs._cooperative:
+        _check_residency(config, kernel, device, None)
+
+
 def _check_grid(grid: Dim3, kernel: KernelInfo, device: DeviceInfo) -> None:
     require_positive(
         grid,

@@ -29,7 +29,7 @@ from run.support import (
 
 pytestmark = pytest.mark.anyio
 
-RUNS = 600
+RUNS = 300
 bounded = kernel("add", "unsigned x[n], unsigned n")
 
 
@@ -308,7 +308,8 @@ async def test_only_the_steps_with_changed_values_are_checked_again(sched):
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_ever_new_values_take_no_more_memory(sched, device):
+async def test_ever_new_values_take_no_more_memory(sched, device, monkeypatch):
+    monkeypatch.setattr("gpusched._run.device.kernels.MAX_PLANS", RUNS)
     batch, x, number = batch_of("x", "number")
     batch.launch(mark, number, grid=number).launch(add, x, 1, grid=1)
     x = await sched.zeros(RUNS, "uint32")

@@ -9,16 +9,18 @@ cdef class LaunchPlan:
     cdef public LoadedKernel kernel
     cdef public object config, attrs, prepared, serial
     cdef public dict estimates
+    cdef readonly bint is_cooperative, is_simple
 
 @cython.final
 cdef class LoadedKernel:
     cdef public Binder binder
     cdef public object module, info, name, serial, numbers_in
-    cdef dict _plans, _cluster_counts
+    cdef dict _plans, _steps, _valid, _occupancies, _cluster_counts
     cdef tuple _last_key
     cdef LaunchPlan _last_plan
-    cdef object _function, _chosen, _place, _device, _layout
+    cdef object _function, _chosen, _place, _device, _layout, _longest_grid
 
     @cython.locals(plan=LaunchPlan)
     cpdef LaunchPlan plan(self, grid, block, total, shared, attrs)
+    cdef tuple _rounded(self, tuple key)
     cdef _exact(self, sizes, what)

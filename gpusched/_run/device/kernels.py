@@ -16,14 +16,14 @@ from ..._describe.parameters import CType, Kind
 from ..._guard.attribute_support import required_capabilities
 from ..._guard.binding import Binder
 from ..._guard.clusters import cluster_of
-from ..._guard.geometry import resolve_geometry
+from ..._guard.geometry import resolve_geometry, threads_a_step
 from ..._guard.occupancy import occupancy
-from ..._guard.validation import LaunchConfig, as_attributes, validate_launch
+from ..._guard.validation import LaunchConfig, as_attributes, validate_launch, validate_other_grid
 from ..._guard.views import Place
 from ...backend import LaunchSpec
 from ..plugins.choice import Chosen
 
-MAX_PLANS: Final = 512
+MAX_PLANS: Final = 4096
 
 _serials = itertools.count()
 
@@ -43,7 +43,16 @@ class LaunchPlan:
     events, and each launch prepares its own.
     """
 
-    __slots__ = ("attrs", "config", "estimates", "kernel", "prepared", "serial")
+    __slots__ = (
+        "attrs",
+        "config",
+        "estimates",
+        "is_cooperative",
+        "is_simple",
+        "kernel",
+        "prepared",
+        "serial",
+    )
 
     def __init__(self, kernel: LoadedKernel, config: LaunchConfig | None) -> None:
         self.kernel = kernel
@@ -57,6 +66,9 @@ class LaunchPlan:
         )
         if config is not None and not _names_objects(self.attrs):
             self.prepared = self.prepare()
+        self.is_cooperative = self.attrs is not None and self.attrs._cooperative
+        # Whether its command is the same on every launch, but for the arguments.
+        self.is_simple = self.prepared is not None and not (self.attrs and self.attrs._dependent)
 
     def prepare(
         self,
@@ -107,6 +119,10 @@ class LoadedKernel:
         self._device: DeviceInfo = chosen.device
         self._layout = tuple((p.offset, p.type.size) for p in info.parameters)
         self._plans: dict[Hashable, LaunchPlan] = {}
+        self._steps: dict[Hashable, int] = {}  # of total_threads, by block and shared bytes
+        self._longest_grid = self._device.max_grid[0]
+        self._valid: dict[Hashable, bool] = {}  # launches less their grids
+        self._occupancies: dict[Hashable, int] = {}
         self._last_key: tuple[Any, ...] = ()
         self._last_plan: LaunchPlan | None = None
         self._cluster_counts: dict[Hashable, int | None] = {}
@@ -140,12 +156,21 @@ class LoadedKernel:
             shared,
             attrs,
         )
-        plan = self._plans.get(key)
+        rounded = self._rounded(key) if type(total) is int else key
+        plan = self._plans.get(rounded)
         if plan is None:
             return self._new_plan(key)
         self._last_key = key
         self._last_plan = plan
         return plan
+
+    def _rounded(self, key: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The key shared by all totals with the same launch, so that a new one finds its plan."""
+        grid, block, total, shared, attrs = key
+        step = self._steps.get((block, shared))
+        if step is None or not step <= total <= self._longest_grid:
+            return key
+        return grid, block, total + -total % step, shared, attrs
 
     def _new_plan(self, key: tuple[Any, ...]) -> LaunchPlan:
         grid, block, total, shared, attrs = key
@@ -157,16 +182,23 @@ class LoadedKernel:
             total_threads=total,
             shared_bytes=shared,
             attrs=attrs,
+            step=self._steps.get((block, shared)),
         )
-        # Many values of total_threads round to one grid, and share its plan.
         plan = self._plans.get(config) or self._validated(config)
+        if total is not None and config is not None and (block, shared) not in self._steps:
+            step = threads_a_step(self.info, self._device, block, shared)
+            _remember(self._steps, (block, shared), step)
         if not _names_objects(attrs):  # the cache would keep those alive
-            _remember(self._plans, config, plan)
-            _remember(self._plans, key, plan)
+            _remember(self._plans, self._rounded(key) if type(total) is int else key, plan)
+            if total is not None:
+                _remember(self._plans, config, plan)
         return plan
 
     def occupancy(self, config: LaunchConfig) -> int:
-        return occupancy(self.info, self._device, config.block, config.shared_bytes)
+        key = config.block, config.shared_bytes
+        if key not in self._occupancies:
+            _remember(self._occupancies, key, occupancy(self.info, self._device, *key))
+        return self._occupancies[key]
 
     def forget_plans(self) -> None:
         self._plans.clear()  # they refer back to this, and would delay its module's unloading
@@ -183,11 +215,19 @@ class LoadedKernel:
         return as_dim3(sizes, f"{self.name}: {what}")
 
     def _validated(self, config: LaunchConfig | None) -> LaunchPlan:
-        if config is not None:
-            for capability, feature in required_capabilities(config.attrs, self.info).items():
-                self._chosen.require(capability, f"{self.name}: {feature}")
-            count = self._cluster_count(config)
-            validate_launch(config, self.info, self._device, active_clusters=count)
+        if config is None:
+            return LaunchPlan(self, None)
+        all_but_the_grid = config.block, config.shared_bytes, config.attrs
+        if all_but_the_grid in self._valid:
+            validate_other_grid(config, self.info, self._device)
+            return LaunchPlan(self, config)
+
+        for capability, feature in required_capabilities(config.attrs, self.info).items():
+            self._chosen.require(capability, f"{self.name}: {feature}")
+        count = self._cluster_count(config)
+        validate_launch(config, self.info, self._device, active_clusters=count)
+        if not (_names_objects(config.attrs) or cluster_of(config.attrs, self.info)):
+            _remember(self._valid, all_but_the_grid, True)
         return LaunchPlan(self, config)
 
     def _cluster_count(self, config: LaunchConfig) -> int | None:

@@ -48,7 +48,7 @@ def new_launch_step(
     step.arguments = arguments
     step.staged = staged
     step.window = window
-    is_fixed = not staged and plan.attrs is None
+    is_fixed = plan.is_simple and not staged
     step.command = (LAUNCH, plan.prepared, arguments) if is_fixed else None
     return step
 
