@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate, repeat
+from operator import add
 from typing import TYPE_CHECKING
 
 from .._describe.errors import DeviceFault, SchedulerClosed, ValidationError
@@ -13,13 +16,11 @@ from .._run.scheduler import Scheduler
 from .._run.statistics import Statistics
 from ..backend import LaunchRecord, Observer
 from ._support import Labels, as_text, importing
-from ._tenants import Place, TenantMetrics
+from ._tallies import BUCKETS, Tallies
+from ._tenants import Place, Series, TenantMetrics
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry, Metric
-
-# From 5 µs to 10 s. The client's own buckets start at 5 ms, which is a long time for a kernel.
-BUCKETS = (5e-6, *(float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 2.5, 5)), 10)
 
 MOST_PRIORITIES = 16
 
@@ -34,6 +35,14 @@ GAUGES = {
     "spare_device_bytes": "Device memory pooled for reuse.",
     "spare_pinned_bytes": "Pinned host memory pooled for reuse.",
 }
+HISTOGRAMS = {
+    "queue": ("priority", "From admission until hand-over to the device."),
+    "device_wait": ("priority", "After hand-over: for room, or for another stream."),
+    "launch": ("kernel", "From admission until a successful end was noticed."),
+    "device": ("kernel", "Time on the device, where timing is on."),
+}
+
+Rows = dict[str, Series]  # by metric
 
 
 class PrometheusMetrics(Observer):
@@ -52,7 +61,7 @@ class PrometheusMetrics(Observer):
         max_tenants: int = 64,
     ) -> None:
         with importing("prometheus-client", "prometheus"):
-            from prometheus_client import REGISTRY, CollectorRegistry, Histogram
+            from prometheus_client import REGISTRY, CollectorRegistry
 
         if registry is None:
             registry = REGISTRY
@@ -64,26 +73,12 @@ class PrometheusMetrics(Observer):
         self._priorities = Labels(MOST_PRIORITIES)
         self._tenants = TenantMetrics(options.integer(max_tenants, "max_tenants", 0))
 
-        def histogram(name: str, label: str, meaning: str) -> Histogram:
-            labels = (*PLACE, label)
-            return Histogram(f"gpusched_{name}", meaning, labels, registry=None, buckets=BUCKETS)
-
-        self._queue_time = histogram(
-            "queue_seconds", "priority", "From admission until hand-over to the device."
-        )
-        self._device_wait = histogram(
-            "device_wait_seconds", "priority", "After hand-over: for room, or for another stream."
-        )
-        self._total_time = histogram(
-            "launch_seconds", "kernel", "From admission until a successful end was noticed."
-        )
-        self._device_time = histogram(
-            "device_seconds", "kernel", "Time on the device, where timing is on."
-        )
-
         self._lock = threading.Lock()  # a scrape comes on any thread
         self._open: dict[Scheduler, Place] = {}
-        self._closed: dict[Place, Counter[str]] = {}  # so that no counter ever goes down
+        self._tallies: dict[Scheduler, Tallies] = {}
+        # Closed schedulers' figures are kept, so that no counter ever goes down.
+        self._closed: dict[Place, Counter[str]] = {}
+        self._closed_rows: Rows = {}
         try:
             registry.register(self)
         except ValueError as error:
@@ -96,28 +91,18 @@ class PrometheusMetrics(Observer):
         place = as_text(scheduler.backend_name), str(scheduler.device_info.index)
         with self._lock:
             self._open[scheduler] = place
+            self._tallies[scheduler] = Tallies(self._priorities, self._kernels, self._tenants.note)
             self._closed.setdefault(place, Counter())
         self._tenants.opened(scheduler)
 
     def finished(self, scheduler: Scheduler, launch: LaunchRecord) -> None:
-        place = self._open[scheduler]
-        if launch.handed_over_at is not None:
-            waits = self._queue_time.labels(*place, self._priorities(launch.priority))
-            waits.observe(launch.handed_over_at - launch.admitted_at)
-        if launch.device_wait is not None:
-            waits = self._device_wait.labels(*place, self._priorities(launch.priority))
-            waits.observe(launch.device_wait)
-        self._tenants.finished(place, launch)
-        if launch.error is None and launch.finished_at is not None:
-            kernel = self._kernels(launch.name)
-            self._total_time.labels(*place, kernel).observe(launch.finished_at - launch.admitted_at)
-            if launch.device_time is not None:
-                self._device_time.labels(*place, kernel).observe(launch.device_time)
+        self._tallies[scheduler].add(launch)
 
     def closed(self, scheduler: Scheduler) -> None:
         with self._lock:
             place = self._open.pop(scheduler)
             self._closed[place].update(_figures(scheduler.statistics(), *OUTCOMES))
+            _add_rows(self._closed_rows, place, self._tallies.pop(scheduler))
 
     def collect(self) -> Iterator[Metric]:
         """For the registry, which calls it on each scrape."""
@@ -143,9 +128,10 @@ class PrometheusMetrics(Observer):
                 gauge.add_metric(place, total[name])
             yield gauge
 
-        for histogram in self._queue_time, self._device_wait, self._total_time, self._device_time:
-            yield from histogram.collect()
-        yield from self._tenants.collect(self._open.copy())
+        rows = self._rows()
+        for name in HISTOGRAMS:
+            yield _histogram(name, rows.get(name, {}))
+        yield from self._tenants.collect(self._open.copy(), rows.get("tenant", {}))
 
     def describe(self) -> Iterator[Metric]:
         """For the registry, which looks for clashes between names."""
@@ -158,6 +144,32 @@ class PrometheusMetrics(Observer):
                 totals[place].update(_figures(scheduler.statistics(), *OUTCOMES, *GAUGES))
                 totals[place][_state_of(scheduler)] += 1
         return totals
+
+    def _rows(self) -> Rows:
+        with self._lock:
+            rows = {metric: series.copy() for metric, series in self._closed_rows.items()}
+            for scheduler, place in self._open.items():
+                _add_rows(rows, place, self._tallies[scheduler])
+        return rows
+
+
+def _add_rows(totals: Rows, place: Place, tallies: Tallies) -> None:
+    for (metric, label), row in tallies.rows().items():
+        series, labels = totals.setdefault(metric, {}), (*place, label)
+        series[labels] = list(map(add, row, series.get(labels, repeat(0))))
+
+
+def _histogram(name: str, series: Series) -> Metric:
+    from prometheus_client.core import HistogramMetricFamily
+    from prometheus_client.utils import floatToGoString
+
+    label, meaning = HISTOGRAMS[name]
+    family = HistogramMetricFamily(f"gpusched_{name}_seconds", meaning, labels=(*PLACE, label))
+    bounds = list(map(floatToGoString, (*BUCKETS, math.inf)))
+    for labels, (*counts, total) in series.items():
+        if any(counts):
+            family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
+    return family
 
 
 def _figures(statistics: Statistics, *names: str) -> dict[str, int]:

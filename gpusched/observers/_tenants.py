@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from .._describe.errors import QueueTimeout
 from .._run.scheduler import Scheduler
-from ..backend import LaunchRecord
 from ._support import OTHER, as_text
+from ._tallies import TENANT_COLUMNS
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -20,45 +19,25 @@ REGULAR = 3
 MOST_REMEMBERED = 1024
 
 Place = tuple[str, str]
+Series = dict[tuple[str, ...], list[float]]  # a row of figures for each set of labels
 
 
 class TenantMetrics:
     def __init__(self, most: int) -> None:
-        from prometheus_client import Counter as Total
-
         self._places_left = most
         self._labelled = {""}
         self._sightings: Counter[str] = Counter()
-        self._device_time = Total(
-            "gpusched_tenant_device_seconds", "Device time charged.", LABELS, registry=None
-        )
-        self._waits = Total(
-            "gpusched_tenant_wait_seconds",
-            "Time that launches waited, in the queue or on the device.",
-            (*LABELS, "where"),
-            registry=None,
-        )
-        self._launches = Total(
-            "gpusched_tenant_launches",
-            "Admitted launches by how they ended.",
-            (*LABELS, "outcome"),
-            registry=None,
-        )
 
     def opened(self, scheduler: Scheduler) -> None:
         self._labelled.update(map(_text_of, scheduler.statistics().tenants))
 
-    def finished(self, place: Place, launch: LaunchRecord) -> None:
-        self._note(_text_of(launch.tenant))
-        labels = *place, self._label(launch.tenant)
-        outcome = "timed_out" if isinstance(launch.error, QueueTimeout) else launch.state
-        self._launches.labels(*labels, outcome).inc()
-        self._device_time.labels(*labels).inc(launch.charged_time or 0)
-        left_queue_at = launch.handed_over_at or launch.finished_at or launch.admitted_at
-        self._waits.labels(*labels, "queue").inc(left_queue_at - launch.admitted_at)
-        self._waits.labels(*labels, "device").inc(launch.device_wait or 0)
+    def note(self, tenant: Hashable) -> tuple[str, bool]:
+        """For one more launch of this tenant's: its label, and whether that is final."""
+        text = _text_of(tenant)
+        self._note(text)
+        return (text, True) if text in self._labelled else (OTHER, not self._places_left)
 
-    def collect(self, schedulers: Mapping[Scheduler, Place]) -> Iterator[Metric]:
+    def collect(self, schedulers: Mapping[Scheduler, Place], series: Series) -> Iterator[Metric]:
         from prometheus_client.core import GaugeMetricFamily
 
         counts: dict[str, Counter[tuple[str, ...]]] = {"queued": Counter(), "in_flight": Counter()}
@@ -72,8 +51,7 @@ class TenantMetrics:
             for labels, count in by_labels.items():
                 gauge.add_metric(labels, count)
             yield gauge
-        for total in self._device_time, self._waits, self._launches:
-            yield from total.collect()
+        yield from _totals(series)
 
     def _label(self, tenant: Hashable) -> str:
         text = _text_of(tenant)
@@ -88,6 +66,28 @@ class TenantMetrics:
         if self._sightings[text] == REGULAR:
             self._labelled.add(text)
             self._places_left -= 1
+
+
+def _totals(series: Series) -> list[Metric]:
+    from prometheus_client.core import CounterMetricFamily
+
+    def total(name: str, meaning: str, *more: str) -> CounterMetricFamily:
+        return CounterMetricFamily(f"gpusched_tenant_{name}", meaning, labels=(*LABELS, *more))
+
+    device_time = total("device_seconds", "Device time charged.")
+    waits = total(
+        "wait_seconds", "Time that launches waited, in the queue or on the device.", "where"
+    )
+    launches = total("launches", "Admitted launches by how they ended.", "outcome")
+    for labels, row in series.items():
+        figures = dict(zip(TENANT_COLUMNS, row, strict=True))
+        device_time.add_metric(labels, figures.pop("charged"))
+        for where in "queue", "device":
+            waits.add_metric((*labels, where), figures.pop(where))
+        for outcome, count in figures.items():
+            if count:
+                launches.add_metric((*labels, outcome), count)
+    return [device_time, waits, launches]
 
 
 def _text_of(tenant: Hashable) -> str:

@@ -1,0 +1,30 @@
+cimport cython
+
+cdef object _DONE
+
+@cython.final
+cdef class Histogram:
+    cdef readonly object row
+    cdef double[::1] _cells, _bounds
+
+    @cython.locals(index=Py_ssize_t, beyond=Py_ssize_t)
+    cdef observe(self, double seconds)
+
+@cython.final
+cdef class TenantTally:
+    cdef readonly object row
+    cdef double[::1] _cells
+
+    cdef add(self, outcome, double charged, double in_queue, double on_device)
+
+@cython.final
+cdef class Tallies:
+    cdef dict _series, _by_priority, _by_name, _by_tenant
+    cdef object _priority_label, _kernel_label, _tenant_label
+
+    @cython.locals(
+        first=Histogram, second=Histogram, admitted_at=double, left_queue_at=double, is_timeout=bint
+    )
+    cpdef add(self, launch)
+    @cython.locals(tally=TenantTally, is_plain=bint)
+    cdef TenantTally _tenant(self, tenant)
