@@ -15,7 +15,16 @@ import watchdog
 
 import gpusched
 
-USUAL_PARTS = ("awaiting", "serving", "sharing", "launching", "threads", "varying", "decoding")
+USUAL_PARTS = (
+    "awaiting",
+    "serving",
+    "sharing",
+    "launching",
+    "threads",
+    "varying",
+    "decoding",
+    "calling",
+)
 PARTS = (*USUAL_PARTS, "endurance")
 
 

@@ -15,6 +15,7 @@ cdef class TenantTally:
     cdef readonly object row
     cdef double[::1] _cells
 
+    @cython.locals(column=Py_ssize_t)
     cdef add(self, outcome, double charged, double in_queue, double on_device)
 
 @cython.final

@@ -47,7 +47,8 @@ class TenantTally:
         self._cells[0] += charged
         self._cells[1] += in_queue
         self._cells[2] += on_device
-        self._cells[3 if outcome is _DONE else TENANT_COLUMNS.index(outcome)] += 1
+        column = 3 if outcome is _DONE else TENANT_COLUMNS.index(outcome)
+        self._cells[column] += 1
 
 
 class Tallies:

@@ -21,7 +21,7 @@ PUBLIC = {
         QueueFull QueueTimeout Scheduler SchedulerClosed Share Statistics UnsupportedFeature
         BlockingScheduler ValidationCode ValidationError accumulate current_stream
         list_devices pointer ptx_header read readwrite
-        strided unordered write""",
+        strided tensor_map unordered write""",
     gpusched.backend: """
         API_VERSION LEGACY_STREAM Backend Capability Command Image JitOptions LaunchRecord
         LaunchSpec NoDriver Observer Offer Opcode Pump ResourceUsage hookimpl""",
@@ -36,7 +36,7 @@ MEMBERS = {
         pointer_info statistics submit submit_call
         submit_nowait symbol to_device to_host wait_broken wait_for zeros""",
     gpusched.Launch: "cancel device_time hand_off name queue_time result state total_time",
-    gpusched.Batch: "copy launch",
+    gpusched.Batch: "copy launch parameter",
     gpusched.DeviceArray: "dtype nbytes ndim release reshape shape size view",
 }
 
