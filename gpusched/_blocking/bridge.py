@@ -1,8 +1,8 @@
 """Running a coroutine on an event loop for a thread that waits for it.
 
-A switch of threads costs several launches, so requests cross in batches: one wake-up of the loop
-takes all that have gathered. Nobody wakes the loop while threads that it has answered are still
-waking, since they would only fight it for the GIL. The last of them does.
+Waking a thread costs several launches, and one that wakes to find the GIL taken must be woken
+again. So they take turns. The loop wakes only the first of the threads that it has answered, and
+each wakes the next. The last wakes the loop, which takes all the requests that have gathered.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Bridge:
         self._process = os.getpid()
         self._agents = Agents(loop, self._answer)
         self._inbox: deque[Request] = deque()
-        self._waking: set[Request] = set()  # answered, but their threads have not run since
+        self._waking: deque[Request] = deque()  # answered, but their threads have not run since
         self._is_rung = False  # whether `_collect` is going to run
         self._is_closed = False
 
@@ -69,13 +69,27 @@ class Bridge:
                 self._wait(request)
             raise
         finally:
-            self._waking.discard(request)
-        if self._inbox and not self._waking:
-            with suppress(LoopEnded):  # its own answer stands
-                self._ring()
+            self._pass_turn(request)
         if request.error is not None:
             raise request.error
         return request.value
+
+    def _pass_turn(self, request: Request) -> None:
+        try:
+            self._waking.remove(request)
+        except ValueError:  # it has no answer, or `_recover` has woken everybody
+            return
+        if not self._wake_first() and self._inbox:
+            with suppress(LoopEnded):  # its own answer stands
+                self._ring()
+
+    def _wake_first(self) -> bool:
+        """On any thread. Waking one twice does no harm."""
+        try:
+            self._waking[0].wake()
+        except IndexError:
+            return False
+        return True
 
     def _ring(self) -> None:
         if self._is_closed:
@@ -114,8 +128,10 @@ class Bridge:
 
     def _answer(self, request: Request) -> None:
         if not request.is_answered:
-            self._waking.add(request)
+            self._waking.append(request)
             request.answer()
+            if len(self._waking) == 1:
+                self._wake_first()
 
     def _withdraw(self, request: Request) -> None:
         if not request.cancel():
@@ -123,8 +139,10 @@ class Bridge:
         self._recover()
 
     def _recover(self) -> None:
-        """A thread that is interrupted may leave at any point, with its duty to ring undone."""
-        self._waking.clear()
+        """A thread that is interrupted may leave at any point, without passing on its turn."""
+        with suppress(IndexError):
+            while True:
+                self._waking.popleft().wake()
         self._collect()
         self._agents.recover()
 

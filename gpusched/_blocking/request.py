@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Coroutine
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import anyio
@@ -26,8 +26,7 @@ class Request:
         self.value: Any = None
         self.error: BaseException | None = None
         self.is_answered = False
-        self._gate = threading.Lock()
-        self._gate.acquire()
+        self._gate: SimpleQueue[None] = SimpleQueue()
 
     # On the loop
 
@@ -56,12 +55,22 @@ class Request:
     def answer(self) -> None:
         self._scope = None
         self.is_answered = True
-        self._gate.release()
 
-    # On its thread
+    # On any thread
+
+    def wake(self) -> None:
+        self._gate.put(None)
+
+    # On its own thread
 
     def wait(self, seconds: float) -> bool:
-        return self.is_answered or self._gate.acquire(True, seconds)
+        """Sleep until it is woken, or for `seconds`. Return whether it has been answered."""
+        try:
+            if not self.is_answered:
+                self._gate.get(True, seconds)
+        except Empty:
+            pass
+        return self.is_answered
 
     def forget(self) -> None:
         """Hold nothing any more: an error's traceback holds the request."""

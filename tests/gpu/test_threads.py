@@ -117,6 +117,32 @@ def test_a_thread_exports_a_device_array(blocking):
     assert torch.from_dlpack(x).tolist() == torch.as_tensor(x, device="cuda").tolist() == [0, 1, 2]
 
 
+def test_a_call_follows_the_calling_threads_stream(blocking, framework):
+    def copy(x, y):
+        y[:] = x
+
+    blocking.call(copy, framework.x, framework.y)  # whatever it must load, it loads now
+    with framework.on_the_side:
+        framework.fill_slowly()
+        blocking.call(copy, framework.x, framework.y)
+    assert framework.result() == FRESH
+
+
+def test_a_call_runs_in_the_calling_threads_autocast_mode(blocking):
+    torch = pytest.importorskip("torch")
+    x = torch.ones(8, 8, device="cuda")
+    with torch.autocast("cuda", torch.float16):
+        assert blocking.call(torch.matmul, x, x).dtype == torch.float16
+    assert blocking.call(torch.matmul, x, x).dtype == torch.float32
+
+
+def test_a_thread_waits_for_a_stream(blocking):
+    framework = Framework("cupy")
+    framework.fill_slowly()
+    blocking.wait_for(framework.on_the_side)
+    assert framework.on_the_side.done
+
+
 def test_many_threads_each_on_a_stream_of_its_own(blocking):
     cupy = pytest.importorskip("cupy")
 
