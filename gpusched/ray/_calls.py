@@ -35,31 +35,50 @@ class Terms:
 
     name: str
     priority: int
-    deadline: float
+    deadline: float  # for reaching the device
+    finish_by: float
     retries: int
 
     @classmethod
-    def checked(cls, name: str, priority: object, queue_timeout: object, retries: object) -> Self:
-        wait = math.inf
-        if queue_timeout is not None:
-            wait = options.seconds(queue_timeout, "queue_timeout")
+    def checked(
+        cls,
+        name: str,
+        priority: object,
+        queue_timeout: object,
+        retries: object,
+        finish_within: object = None,
+    ) -> Self:
         return cls(
             name,
             options.priority(priority),
-            monotonic() + wait,
+            _from_now(queue_timeout, "queue_timeout"),
+            _from_now(finish_within, "finish_within"),
             options.integer(retries, "retries", 0),
         )
 
-    @property
-    def time_left(self) -> float | None:
-        return None if self.deadline == math.inf else max(self.deadline - monotonic(), 0)
+    def scheduling(self) -> dict[str, Any]:
+        """The options for the worker's scheduler, with the time that is left."""
+        return {
+            "priority": self.priority,
+            "queue_timeout": _until(self.deadline),
+            "finish_within": _until(self.finish_by),
+        }
 
     @contextmanager
     def queueing(self) -> Iterator[None]:
-        with anyio.move_on_after(self.time_left) as scope:
+        with anyio.move_on_after(_until(min(self.deadline, self.finish_by))) as scope:
             yield
         if scope.cancelled_caught:
-            raise QueueTimeout(f"{self.name} had not reached a worker by its queue_timeout.")
+            limit = "queue_timeout" if self.deadline <= self.finish_by else "finish_within"
+            raise QueueTimeout(f"{self.name} had not reached a worker by its {limit}.")
+
+
+def _from_now(seconds: object, name: str) -> float:
+    return math.inf if seconds is None else monotonic() + options.seconds(seconds, name)
+
+
+def _until(moment: float) -> float | None:
+    return None if moment == math.inf else max(moment - monotonic(), 0)
 
 
 class Caller:
@@ -77,8 +96,8 @@ class Caller:
         self, kernel: Kernel, args: Sequence[object], how: dict[str, Any], terms: Terms
     ) -> None:
         def make_request() -> Parcel:
-            scheduling = {"priority": terms.priority, "queue_timeout": terms.time_left}
-            return messages.request(actor.launch, (kernel, arguments.pack(), how | scheduling))
+            packed = arguments.pack()
+            return messages.request(actor.launch, (kernel, packed, how | terms.scheduling()))
 
         await anyio.lowlevel.checkpoint_if_cancelled()
         arguments = Arguments(kernel.name, args)

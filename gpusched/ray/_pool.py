@@ -129,6 +129,7 @@ class Pool:
         priority: int = 0,
         tenant: Hashable = None,
         queue_timeout: float | None = None,
+        finish_within: float | None = None,
         retries: int = 0,
     ) -> None:
         """Like `Scheduler.launch` on NumPy arrays: those that it writes are updated in place.
@@ -148,7 +149,7 @@ class Pool:
                 "Launch it in a job, with pool.run()."
             )
         options.check_tenant(tenant)
-        terms = Terms.checked(kernel.name, priority, queue_timeout, retries)
+        terms = Terms.checked(kernel.name, priority, queue_timeout, retries, finish_within)
         how = {
             "grid": grid,
             "block": block,

@@ -170,6 +170,14 @@ async def test_calls_go_to_the_least_loaded_worker(pool, tmp_path):
     assert chosen.isdisjoint(holders(tmp_path))
 
 
+async def test_the_worker_refuses_a_launch_whose_results_would_come_too_late(pool):
+    x = np.zeros(1, "int64")
+    await pool.launch(jobs.append_digit, x, 1, total_threads=1, finish_within=jobs.PATIENCE)
+    with pytest.raises(gpusched.QueueTimeout, match="finish_within"):
+        await pool.launch(jobs.append_digit, x, 2, total_threads=1, finish_within=0)
+    assert x[0] == 1
+
+
 async def test_a_full_pool_makes_callers_wait_or_time_out(pool, tmp_path):
     x, notes = np.zeros(1, "int64"), tmp_path / "notes"
     await pool.launch(jobs.append_digit, x, 1, total_threads=1)
@@ -179,6 +187,8 @@ async def test_a_full_pool_makes_callers_wait_or_time_out(pool, tmp_path):
             await pool.run(jobs.note, notes, "timed out", queue_timeout=0.05)
         with pytest.raises(gpusched.QueueTimeout, match="append_digit"):
             await pool.launch(jobs.append_digit, x, 2, total_threads=1, queue_timeout=0)
+        with pytest.raises(gpusched.QueueTimeout, match="finish_within"):
+            await pool.launch(jobs.append_digit, x, 3, total_threads=1, finish_within=0.01)
         async with anyio.create_task_group() as leaving:
             leaving.start_soon(pool.run, jobs.note, notes, "cancelled")
             while "2 waiting" not in repr(pool):
