@@ -1,8 +1,10 @@
 cimport cython
 
+cdef object CALL
+
 @cython.final
 cdef class Affinity:
     cdef object _running_loop, _own_loop, _place
-    cdef public bint is_forked, has_calls
+    cdef public bint is_forked
 
     cpdef check(self)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..._describe.errors import GpuSchedError
-from ..current import is_inside_call
+from ..current import CALL, is_inside_call
 
 
 class Affinity:
@@ -14,10 +14,9 @@ class Affinity:
         self._own_loop = running_loop()
         self._place = place
         self.is_forked = False
-        self.has_calls = False  # until the first, no task need be asked where it came from
 
     def check(self) -> None:
-        if self.has_calls:
+        if CALL.get() is not None:
             check_outside_calls(self._place)
         if self.is_forked or self._running_loop() is not self._own_loop:
             raise GpuSchedError(
