@@ -26,6 +26,7 @@ from .views import (
     anywhere,
     as_ndarray,
     device_view,
+    use_in_place,
 )
 
 __all__ = [
@@ -105,6 +106,8 @@ def find_view(obj: object, place: Place, what: str, stream: int | None = None) -
             "type with .astype().",
             code=ValidationCode.ARRAY_DTYPE,
         )
+    if view.host is not None and place.pinned.cover(view.start, view.end):
+        use_in_place(view)
     if view.producer is not None:
         check_producer(view.producer, place, what)
     return view

@@ -9,15 +9,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from .._describe.access import READWRITE, Marked
 from .._describe.parameters import Parameter
-from .._describe.spans import Span
-from .bound import Bound, holding_span
+from .._describe.spans import Span, new_span
+from .adapters.numpy import quick_view
+from .bound import Bound, HostArgument, holding_span
 from .packing import Packer
 from .quick import QuickReader
 from .rules import Rules
 from .slots import PointerSlot, ValueSlot
-from .views import Place
+from .views import ArrayView, Place
 
 
 class Binder:
@@ -26,6 +29,7 @@ class Binder:
     def __init__(self, kernel_name: str, parameters: Sequence[Parameter], place: Place) -> None:
         self.rules = rules = Rules(kernel_name, parameters, place)
         self._reader = QuickReader(place)
+        self._pinned = place.pinned
         self._touched_dtypes = rules.touched_dtypes
         self._count = len(parameters)
         self._packer = Packer(rules.layout.size)
@@ -59,6 +63,7 @@ class Binder:
             packer.put_value(value_slot, args[value_slot.index])
 
         spans: list[Span] = []
+        staged: tuple[HostArgument, ...] = ()
         has_unordered = False
         self._reader.begin()
         for slot in self._pointers:
@@ -72,10 +77,17 @@ class Binder:
             if arg is None or (slot.untyped and type(args[slot.index]) is int):
                 packer.put_address(slot.offset, arg or 0)
                 continue
-            span = self._reader.span(arg, slot.dtypes, access)
+            if type(arg) is not ndarray:
+                span = self._reader.span(arg, slot.dtypes, access)
+            elif (view := quick_view(arg, slot.dtypes, access, self._pinned)) is None:
+                return None
+            else:
+                span = new_span(view.start, view.end, access, arg if view.is_pinned else view)
+                if not view.is_pinned:
+                    staged += (HostArgument(view, access, slot.offset, slot.alignment),)
             if span is None or span.start == span.end or span.start % slot.alignment:
                 return None
-            packer.put_address(slot.offset, span.start)
+            packer.put_address(slot.offset, 0 if type(span.owner) is ArrayView else span.start)
             spans.append(span)
 
         arguments = packer.packed()
@@ -83,13 +95,15 @@ class Binder:
             return None
         if has_unordered and not self._stop_ordering(args, spans):
             return None
+        if staged and not _take_out_staged(spans, staged):
+            return None
         if not self._touch(touches, spans):
             return None
         producers = self._reader.producers()
         if producers is None:
             return None
         self._reader.finish(spans)
-        return Bound(arguments, spans, producers, ())
+        return Bound(arguments, spans, producers, staged)
 
     def _extents_fit(self, arguments: bytes, spans: list[Span]) -> bool:
         if len(spans) != len(self._pointers):  # a null leaves them out of step
@@ -124,3 +138,18 @@ class Binder:
                 return False
             spans.append(span)
         return True
+
+
+def _take_out_staged(spans: list[Span], staged: tuple[HostArgument, ...]) -> bool:
+    """Their spans, whose owners are their views, have served for the checks."""
+    for host in staged:
+        for other in staged:
+            if host.view.start < other.view.start < host.view.end:  # it might be left misaligned
+                return False
+    for index in range(len(spans) - 1, -1, -1):
+        span = spans[index]
+        if type(span.owner) is ArrayView:
+            if span.start == span.end:  # it is unordered
+                return False
+            del spans[index]
+    return True

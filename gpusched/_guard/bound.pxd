@@ -2,8 +2,15 @@
 cimport cython
 
 from .._describe.spans cimport Span, new_span
+from .views cimport ArrayView
 
 cpdef Span holding_span(Span span)
+
+@cython.final
+cdef class HostArgument:
+    cdef public ArrayView view
+    cdef readonly int access
+    cdef readonly Py_ssize_t offset, alignment
 
 @cython.final
 cdef class Bound:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._describe.access import Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.info import MemoryKind, PointerInfo
+from .pinned import PinnedRanges
 
 Producer = tuple[int, object]
 """A CUDA stream's handle, and an object that keeps that stream alive."""
@@ -32,11 +33,13 @@ class Place:
 
     __slots__ = (
         "backend_name",
+        "copies_rows",
         "device",
         "encode_tensor_map",
         "is_capturing",
         "is_foreign",
         "is_gpu",
+        "pinned",
         "pointer_info",
     )
 
@@ -49,6 +52,7 @@ class Place:
         is_capturing: Callable[[int], bool],
         is_foreign: Callable[[int], bool] = lambda _: False,
         encode_tensor_map: Callable[..., bytes] | None = None,
+        copies_rows: bool = False,
     ) -> None:
         self.device = device
         self.is_gpu = is_gpu
@@ -57,6 +61,8 @@ class Place:
         self.is_capturing = is_capturing
         self.is_foreign = is_foreign
         self.encode_tensor_map = encode_tensor_map
+        self.copies_rows = copies_rows  # whether its pump takes `Opcode.COPY_ROWS`
+        self.pinned = PinnedRanges()
 
 
 def anywhere(device: int) -> Place:
@@ -74,7 +80,7 @@ class Handle(NamedTuple):
 
 _VIEW_FIELDS = (
     *("address", "start", "end", "nbytes", "shape", "strides", "dtype", "contiguous"),
-    *("writable", "owner", "producer", "host", "snapshot", "handle"),
+    *("writable", "owner", "producer", "host", "snapshot", "handle", "is_pinned"),
 )
 
 
@@ -83,7 +89,8 @@ class ArrayView:
 
     `address` is that of the first element and `nbytes` counts the elements alone. All of them lie
     from `start` to `end`, with any gaps between them. `strides` is in bytes, and is None if the
-    array is `contiguous`, which means C order. `host` is set for memory that must be staged.
+    array is `contiguous`, which means C order. `host` is set for memory that must be staged,
+    and `is_pinned` for host memory that the device uses in place instead.
     `snapshot` is a copy that `capture` took, in case the array is to be passed by value. `handle`
     is set if the kernel reaches the memory through a texture, a surface or a tensor map.
     """
@@ -109,6 +116,7 @@ class ArrayView:
         self.writable: bool = writable
         self.producer = producer
         self.host = host
+        self.is_pinned = False
         self.snapshot: NDArray[Any] | None = None
         self.handle: Handle | None = None
         self.nbytes: int = math.prod(shape) * dtype.itemsize
@@ -132,9 +140,12 @@ class ArrayView:
         part.nbytes = count * row
         part.end = part.start + part.nbytes
         part.shape, part.dtype, part.owner = shape, self.dtype, self.owner
-        part.contiguous, part.writable = True, self.writable
+        part.contiguous, part.writable, part.is_pinned = True, self.writable, False
         part.strides = part.producer = part.host = part.snapshot = part.handle = None
         return part
+
+    def is_on_host(self) -> bool:
+        return self.host is not None or self.is_pinned
 
     def __copy__(self) -> ArrayView:
         twin = ArrayView.__new__(ArrayView)
@@ -143,7 +154,7 @@ class ArrayView:
         return twin
 
     def __repr__(self) -> str:
-        side = "device" if self.host is None else "host"
+        side = "host" if self.is_on_host() else "device"
         return f"<ArrayView {self.dtype} {self.shape} at {self.address:#x} on the {side}>"
 
 
@@ -196,6 +207,11 @@ def raw_view(pointer: Pointer) -> ArrayView:
 def opaque_view(identity: int) -> ArrayView:
     """Stands for memory that has no address, such as a CUDA array, so that it can be ordered."""
     return ArrayView(identity | BEYOND_ALL_MEMORY, (1,), _BYTE, None)
+
+
+def use_in_place(view: ArrayView) -> None:
+    """Mark host memory that is pinned, at an address which the device shares."""
+    view.host, view.is_pinned = None, True
 
 
 def on_host(view: ArrayView) -> ArrayView:

@@ -75,6 +75,7 @@ class Session:
             backend.is_capturing,
             backend.is_foreign,
             backend.encode_tensor_map,
+            getattr(device.pump, "copies_rows", False),
         )
         self._call_threads = [
             CallThread(t, backend, place, device.sizes, settings.sync_policy) for t in idle_threads

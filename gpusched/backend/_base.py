@@ -136,6 +136,13 @@ class Backend(ABC):
     def pointer_info(self, address: int) -> PointerInfo:
         """Classify any address. Never waits."""
 
+    def is_pinned(self, address: int, nbytes: int) -> bool:
+        """Whether this host memory, which may be another library's, can be a `copy`'s source.
+
+        Otherwise it is staged. Never waits.
+        """
+        return False
+
     def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:
         """A `CUtensorMap`, from the arguments of `cuTensorMapEncodeTiled` less the rank.
 
@@ -200,6 +207,22 @@ class Backend(ABC):
     @abstractmethod
     def copy(self, stream: int, destination: int, source: int, nbytes: int) -> None:
         """Queue a copy. Each side is device or pinned memory, and they do not overlap."""
+
+    def copy_rows(
+        self,
+        stream: int,
+        destination: int,
+        source: int,
+        width: int,
+        height: int,
+        destination_pitch: int,
+        source_pitch: int,
+    ) -> None:
+        """Queue a copy of `height` rows of `width` bytes. No pitch is less than the width."""
+        for row in range(height):
+            self.copy(
+                stream, destination + row * destination_pitch, source + row * source_pitch, width
+            )
 
     @abstractmethod
     def zero(self, stream: int, address: int, nbytes: int) -> None:

@@ -17,6 +17,11 @@ class Opcode:
     """`(COPY, destination, source, nbytes)`"""
     ZERO: Final = 2
     """`(ZERO, address, nbytes)`"""
+    COPY_ROWS: Final = 4
+    """`(COPY_ROWS, destination, source, width, height, destination_pitch, source_pitch)`
+
+    Only for a pump whose `copies_rows` is true. Any other gets a `COPY` for each row.
+    """
 
 
 Command = tuple[Any, ...]

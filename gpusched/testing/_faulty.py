@@ -31,7 +31,7 @@ class FaultyBackend(Injection, Backend):
         self.runs_in_real_time = backend.runs_in_real_time
 
     @property
-    def fault_domain(self) -> Hashable:  # type: ignore[override]
+    def fault_domain(self) -> Hashable:
         """An injected fault has harmed no device, so it must not break later tests."""
         return self._inner.fault_domain if self._fault is None else None
 
@@ -84,6 +84,9 @@ class FaultyBackend(Injection, Backend):
     def pointer_info(self, address: int) -> PointerInfo:
         return self._before("pointer_info").pointer_info(address)
 
+    def is_pinned(self, address: int, nbytes: int) -> bool:
+        return self._inner.is_pinned(address, nbytes)
+
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
         return self._before("create_stream").create_stream(priority, sync_policy)
 
@@ -119,6 +122,9 @@ class FaultyBackend(Injection, Backend):
 
     def copy(self, stream: int, destination: int, source: int, nbytes: int) -> None:
         self._before_work("copy").copy(stream, destination, source, nbytes)
+
+    def copy_rows(self, stream: int, *rows: int) -> None:
+        self._before_work("copy").copy_rows(stream, *rows)
 
     def zero(self, stream: int, address: int, nbytes: int) -> None:
         self._before_work("zero").zero(stream, address, nbytes)

@@ -259,6 +259,12 @@ class ScriptedBackend(Injection, Backend):
                 return PointerInfo(kind, 0, address, address if kind is MemoryKind.HOST else None)
         return PointerInfo(MemoryKind.UNREGISTERED)
 
+    def is_pinned(self, address: int, nbytes: int) -> bool:
+        return any(
+            kind is MemoryKind.HOST and start <= address <= start + memory.size - nbytes
+            for start, (memory, kind) in self._memory.copy().items()
+        )
+
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
         with self._call("create_stream"):
             self._streams[stream := next(self._handles)] = deque()

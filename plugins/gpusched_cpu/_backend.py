@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from gpusched import (
     BackendUnavailable,
     CompileError,
@@ -154,6 +156,10 @@ class CpuBackend(Backend):
             return PointerInfo(MemoryKind.HOST, found.device, address, address)
         return PointerInfo(MemoryKind.DEVICE, found.device, address)
 
+    def is_pinned(self, address: int, nbytes: int) -> bool:
+        found = MEMORY.find(address)
+        return found is not None and found.host and found.address <= address <= found.end - nbytes
+
     # Streams and events
 
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
@@ -203,6 +209,15 @@ class CpuBackend(Backend):
         _check_range(destination, nbytes)
         _check_range(source, nbytes)
         self._queue(stream, partial(ctypes.memmove, destination, source, nbytes))
+
+    def copy_rows(self, stream: int, *rows: int) -> None:
+        destination, source, width, height, *pitches = rows
+        ends = []
+        for address, pitch in zip((destination, source), pitches, strict=True):
+            _check_range(address, reach := (height - 1) * pitch + width)
+            data = memoryview((ctypes.c_char * reach).from_address(address))
+            ends.append(np.ndarray(height, f"V{width}", data, strides=pitch))
+        self._queue(stream, partial(np.copyto, ends[0], ends[1]))
 
     def zero(self, stream: int, address: int, nbytes: int) -> None:
         _check_range(address, nbytes)

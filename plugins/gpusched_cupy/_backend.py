@@ -130,6 +130,9 @@ class CupyBackend(Backend):
         with self.attached():  # a device address is a context's, and this thread may have none
             return _queries.pointer_info(address)
 
+    def is_pinned(self, address: int, nbytes: int) -> bool:
+        return _queries.is_pinned(address, nbytes)
+
     # Streams and events
 
     @translating()
@@ -192,6 +195,13 @@ class CupyBackend(Backend):
     @translating()
     def copy(self, stream: int, destination: int, source: int, nbytes: int) -> None:
         runtime.memcpyAsync(destination, source, nbytes, runtime.memcpyDefault, stream)
+
+    @translating()
+    def copy_rows(self, stream: int, *rows: int) -> None:
+        destination, source, width, height, to_pitch, from_pitch = rows
+        runtime.memcpy2DAsync(
+            destination, to_pitch, source, from_pitch, width, height, runtime.memcpyDefault, stream
+        )
 
     @translating()
     def zero(self, stream: int, address: int, nbytes: int) -> None:

@@ -25,6 +25,7 @@ _POINTER_FACTS = [
     _Pointer.CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
     _Pointer.CU_POINTER_ATTRIBUTE_HOST_POINTER,
 ]
+_RANGE = [_Pointer.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, _Pointer.CU_POINTER_ATTRIBUTE_RANGE_SIZE]
 
 
 def devices() -> list[DeviceInfo]:
@@ -109,6 +110,13 @@ def pointer_info(address: int) -> PointerInfo:
     is_pinned = memory_type == driver.CUmemorytype.CU_MEMORYTYPE_HOST
     kind = MemoryKind.MANAGED if is_managed else MemoryKind.HOST if is_pinned else MemoryKind.DEVICE
     return PointerInfo(kind, int(device), int(on_device) or None, int(on_host) or None)
+
+
+def is_pinned(address: int, nbytes: int) -> bool:
+    if pointer_info(address).kind is not MemoryKind.HOST:
+        return False
+    code, found = driver.cuPointerGetAttributes(len(_RANGE), _RANGE, address)
+    return not code and int(found[0]) <= address <= int(found[0]) + int(found[1]) - nbytes
 
 
 def is_capturing(stream: int) -> bool:

@@ -152,6 +152,9 @@ class DriverBackend(Backend):
         with self.attached():  # a device address is a context's, and this thread may have none
             return _devices.classify(address)
 
+    def is_pinned(self, address: int, nbytes: int) -> bool:
+        return _devices.is_pinned(address, nbytes)
+
     def create_stream(self, priority: int = 0, sync_policy: str | None = None) -> int:
         # The driver clamps a priority to the device's range.
         stream = int(check(driver.cuStreamCreateWithPriority(NON_BLOCKING, priority)))
@@ -199,6 +202,13 @@ class DriverBackend(Backend):
 
     def copy(self, stream: int, destination: int, source: int, nbytes: int) -> None:
         check(driver.cuMemcpyAsync(destination, source, nbytes, stream))
+
+    def copy_rows(self, stream: int, *rows: int) -> None:
+        copy = driver.CUDA_MEMCPY2D()
+        copy.dstMemoryType = copy.srcMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+        copy.dstDevice, copy.srcDevice, copy.WidthInBytes, copy.Height = rows[:4]
+        copy.dstPitch, copy.srcPitch = rows[4:]
+        check(driver.cuMemcpy2DAsync(copy, stream))
 
     def zero(self, stream: int, address: int, nbytes: int) -> None:
         check(driver.cuMemsetD8Async(address, 0, nbytes, stream))

@@ -21,6 +21,10 @@ _POINTER_ATTRIBUTES = [
     getattr(driver.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
     for name in ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "DEVICE_POINTER", "HOST_POINTER")
 ]
+_RANGE_ATTRIBUTES = [
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+]
 
 
 def start_driver() -> int:
@@ -87,6 +91,14 @@ def classify(address: int) -> PointerInfo:
     else:
         kind = MemoryKind.DEVICE
     return PointerInfo(kind, int(device), int(device_address) or None, int(host_address) or None)
+
+
+def is_pinned(address: int, nbytes: int) -> bool:
+    """The driver refuses a copy that crosses from one pinned range into another."""
+    if classify(address).kind is not MemoryKind.HOST:
+        return False
+    code, found = driver.cuPointerGetAttributes(len(_RANGE_ATTRIBUTES), _RANGE_ATTRIBUTES, address)
+    return not code and int(found[0]) <= address <= int(found[0]) + int(found[1]) - nbytes
 
 
 def is_foreign(stream: int, context: int, device: int) -> bool:

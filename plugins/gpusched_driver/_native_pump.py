@@ -30,6 +30,7 @@ class NativePump:
 
     def __init__(self, context: int, *, timing: bool, folding: bool) -> None:
         self._pump = pump = _native.Pump(_entry_point, context, STICKY_CODES, timing, folding)
+        self.copies_rows = bool(_entry_point("cuMemcpy2DAsync"))
         # Bound here, so that a launch passes through no Python frame.
         self.submit = self.submit_timed = pump.submit
         self.watch_timed = pump.watch_timed

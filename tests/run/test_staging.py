@@ -43,7 +43,8 @@ async def test_only_written_arguments_are_copied_back(sched, device):
     source[0] = 7
     device.release()
     await sched.drain()
-    assert (source[0], target[0], marked[0], device.launched("copy")) == (7, 21, 3, 4)
+    assert (source[0], target[0], marked[0]) == (7, 21, 3)
+    assert [work.name for work in device.issued] == ["copy", "mix", "copy", "copy", "add"]
 
 
 async def test_a_snapshot_follows_earlier_copy_backs(sched, device, start):
@@ -129,12 +130,13 @@ async def test_a_broadcast_view_is_copied_once_however_long_it_seems(sched, devi
 async def test_a_small_array_seen_through_many_windows_is_copied_off_the_loop(
     sched, device, monkeypatch
 ):
-    windows = strided(np.lib.stride_tricks.sliding_window_view(np.arange(2000, dtype="u4"), 1000))
-    await sched.launch(look, windows, grid=2)  # so that the pools need no worker
+    x = np.arange(2000, dtype="u4")
+    windows = strided(np.lib.stride_tricks.sliding_window_view(x, 1000, writeable=True))
+    await sched.launch(add, windows, 1, grid=2)  # so that the pools need no worker
     copy, threads = np.copyto, []
     monkeypatch.setattr(np, "copyto", lambda *a: threads.append(threading.get_ident()) or copy(*a))
-    await sched.launch(look, windows, grid=2)
-    assert device.seen == [[0, 1]] * 2
+    await sched.launch(add, windows, 1, grid=2)
+    assert x[:3].tolist() == [2, 3, 2]
     assert threads and threading.get_ident() not in threads
 
 
@@ -171,7 +173,7 @@ async def test_a_copy_that_would_convert_overlap_or_overrun_is_refused(sched):
         (x, np.ones(3, "int32")),
         (x, host(1, 2)),
         (x[1:], x[:2]),
-        (x[::2], host(1, 2)),
+        (x[::2], x[1:]),
         (frozen, x),
         (host(1), host(1)),
         (x, [1, 2, 3]),

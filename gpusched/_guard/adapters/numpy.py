@@ -2,27 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._describe.access import READ
+from ..accepted import AcceptedDtypes
 from ..imported import is_a
 from ..lifetimes import watch, watch_wrapper
-from ..views import ArrayView, Place, masked
+from ..pinned import PinnedRanges
+from ..views import ArrayView, Place, masked, use_in_place
 from .base import Adapter
+
+if TYPE_CHECKING:  # the compiled module has this from its .pxd
+    address_in_c: Callable[[object], int]
+
+IS_COMPILED: Final = not __file__.endswith(".py")
+
+
+def numpy_address(array: NDArray[Any]) -> int:
+    """That of the first element. Python has no way to it that takes less than a microsecond."""
+    return address_in_c(array) if IS_COMPILED else array.ctypes.data  # noqa: F821
 
 
 def numpy_view(array: NDArray[Any]) -> ArrayView:
-    return ArrayView(
-        array.ctypes.data,
-        array.shape,
-        array.dtype,
-        array,
-        strides=None if array.flags.c_contiguous else array.strides,
-        writable=array.flags.writeable,
-        host=np.asarray(array).view(),  # whose shape its owner cannot change
-    )
+    flags = array.flags
+    strides = None if flags.c_contiguous else array.strides
+    view = ArrayView(numpy_address(array), array.shape, array.dtype, array, strides=strides)
+    view.writable = flags.writeable
+    view.host = np.asarray(array).view()  # whose shape its owner cannot change
+    return view
+
+
+def quick_view(
+    array: NDArray[Any], dtypes: AcceptedDtypes, access: int, pinned: PinnedRanges
+) -> ArrayView | None:
+    """None leaves the array to the full reader."""
+    view = numpy_view(array)
+    if not (view.contiguous and (view.writable or access == READ)):
+        return None
+    if pinned.cover(view.start, view.end):
+        use_in_place(view)
+    return view if dtypes.tune_to(view.dtype, view) else None
 
 
 class NumpyAdapter(Adapter):

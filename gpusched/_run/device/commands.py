@@ -10,5 +10,7 @@ def execute(backend: Backend, stream: int, command: Command) -> None:
         backend.launch(stream, *command[1:])
     elif command[0] == Opcode.COPY:
         backend.copy(stream, *command[1:])
+    elif command[0] == Opcode.COPY_ROWS:
+        backend.copy_rows(stream, *command[1:])
     else:
         backend.zero(stream, *command[1:])

@@ -35,6 +35,7 @@ class ThreadedPump:
     """The two threads share only deques, whose appends and pops are atomic, and a few flags."""
 
     name = "threaded"
+    copies_rows = True
 
     def __init__(self, backend: Backend, *, timing: bool) -> None:
         self._backend = backend

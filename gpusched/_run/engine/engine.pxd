@@ -11,6 +11,7 @@ from ..aio.waiters cimport Waiter
 from ..work.base cimport StagedWork, Work
 from .ledger cimport Ledger
 from .op cimport HostStep, Op, new_op
+from .steps cimport HostSteps
 from .timekeeper cimport Timekeeper
 
 cdef object DONE, QUEUED, perf_counter
@@ -24,10 +25,11 @@ cdef class Engine:
     cdef readonly object reporter, snapshots, drains, tickets, refusal
     cdef readonly bint is_halted
     cdef Dispatcher _dispatcher
+    cdef HostSteps _steps
     cdef Timekeeper _timekeeper
     cdef dict _watches, _side_tickets
     cdef set _call_backlog
-    cdef object _calls, _deadlines, _failures, _steps, _pump, _on_fault, _on_bug, _draining
+    cdef object _calls, _deadlines, _failures, _pump, _on_fault, _on_bug, _draining
     cdef bint _is_observed, _is_timing
 
     @cython.locals(now=double, op=Op)

@@ -125,8 +125,10 @@ class Engine:
                 op.estimate = work.estimate(self._timekeeper.forecasts, account.part)
             if isinstance(work, StagedWork):
                 self._steps.add_before(op, work)
-                self._dispatcher.admit(op, now)
+                goes_now = self._dispatcher.admit(op, now)
                 self._steps.add_after(op, work)
+                if goes_now:
+                    self._hand_over(op, now)
             elif work.is_call:
                 self._admit_call(op, work, now)
             elif self._dispatcher.admit(op, now):

@@ -34,10 +34,28 @@ class HostSteps:
 
     def add_before(self, op: Op, work: StagedWork) -> None:
         """It follows earlier copies back to what it reads, and `op` is about to follow it."""
+        if self._has_run_at_once(work):
+            return
         step = op.step_before = HostStep(op, work.inputs)
         step.needs = work.needed_inputs
         self._graph.add(step)
         op.after = (*op.after, step)
+
+    def _has_run_at_once(self, work: StagedWork) -> bool:
+        """Most steps have nothing to wait for, and are over too soon to need a node."""
+        graph = self._graph
+        for span in work.inputs:
+            if graph.hazards.has_writer(span.start, span.end):
+                return False
+        if graph.spoils.count and graph.spoils.find(work.needed_inputs, graph.serial + 1):
+            return False
+        try:
+            if not work.before(False):
+                return False
+        except Exception:  # it will raise again as a step, which fails its op
+            return False
+        work.drop_snapshots()
+        return True
 
     def add_gate(self, op: Op, spans: Sequence[Span], follows_after: bool) -> None:
         """A step that does nothing, so that `op` waits for earlier work to finish."""

@@ -13,6 +13,7 @@ from ..._guard.arrays import BFLOAT16, ArrayView, as_ndarray, dtype_name
 from .. import options
 
 MOST_AXES = 32
+_MOST_WORK = 10_000  # for NumPy's exact test of overlap, which can otherwise take exponential time
 
 
 def as_shape(shape: Any, least: int = 0) -> tuple[int, ...]:
@@ -87,6 +88,13 @@ def reinterpreted(view: ArrayView, wanted: Any) -> ArrayView:
             code=ValidationCode.ARRAY_LAYOUT,
         ) from error
     return ArrayView(view.address, opaque.shape, dtype, view.owner, strides=opaque.strides)
+
+
+def may_share(first: ArrayView, second: ArrayView) -> bool:
+    """Whether they have a byte in common. If that is very hard to tell, they may."""
+    if first.start >= second.end or second.start >= first.end:
+        return False
+    return np.may_share_memory(as_ndarray(first), as_ndarray(second), _MOST_WORK)  # type: ignore[arg-type]
 
 
 def strides_of(view: ArrayView) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._describe.errors import GpuSchedError, OutOfMemory
+from ..._guard.adapters.numpy import numpy_address
 from ..._guard.arrays import device_view
 from ..._guard.lifetimes import note_export
 from ..._guard.views import BEYOND_ALL_MEMORY
@@ -47,6 +48,7 @@ class Memory:
         self._spare_events: deque[int] = deque()
         self._may_tidy = True
         self._is_tidying = False
+        self.is_pinned = backend.is_pinned
         self.device = Pool(backend, host=False, limit=limit)
         self.pinned = Pool(backend, host=True)
         self.device.on_untidy = self.pinned.on_untidy = self._ask_for_tidying
@@ -103,6 +105,9 @@ class Memory:
         else:  # if the caller is cancelled, the array is dropped, and so its memory comes back
             made = self._workers.start(lambda: self._lend(self.pinned.allocate(nbytes)))
             data = await made.result()
+        address, place = numpy_address(data), self._home.place
+        if place.pointer_info(address).device_address == address:  # or else it must be staged
+            place.pinned.add(address, address + len(data), data)
         return np.ndarray(shape, dtype, data)
 
     def _lend(self, block: Block) -> Bytes:

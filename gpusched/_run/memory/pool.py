@@ -7,10 +7,9 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext, suppress
 
-from ..._describe.errors import OutOfMemory
+from ..._describe.errors import DeviceFault, OutOfMemory
 from ...backend import LEGACY_STREAM, Backend, Capability
 
 SMALLEST_BLOCK = 512
@@ -21,14 +20,13 @@ MAX_SPARE_BYTES = 1 << 30
 class Block:
     """One of the backend's allocations. Whoever takes it from its pool must give it back."""
 
-    __slots__ = ("address", "contents", "nbytes", "size", "was_exported")
+    __slots__ = ("address", "nbytes", "size", "was_exported")
 
     def __init__(self, address: int, size: int, nbytes: int) -> None:
         self.address = address
         self.size = size
         self.nbytes = nbytes  # as last asked for
         self.was_exported = False
-        self.contents: Any = None  # for pinned memory: a NumPy array over it
 
 
 class Pool:
@@ -38,8 +36,8 @@ class Pool:
         self._backend = backend
         self._host = host
         self._limit = limit
-        self._is_exact = backend.exact_allocations and not host
-        self._max_spare = 0 if self._is_exact else MAX_SPARE_BYTES
+        self.is_exact = backend.exact_allocations and not host
+        self._max_spare = 0 if self.is_exact else MAX_SPARE_BYTES
         self._lock = threading.Lock()  # for the accounts: never held across a call to the backend
         self._freeing = threading.RLock()  # held while memory is on its way back to the backend
         self._pinning = threading.Lock()
@@ -130,7 +128,8 @@ class Pool:
                 self._collect()
                 exported, self._exported = self._exported, []
             if exported:
-                self._wait_for_frameworks()
+                with suppress(DeviceFault):  # after which nothing runs
+                    self._wait_for_frameworks()
                 for block in exported:
                     block.was_exported = False
                 self._returned += exported
@@ -173,14 +172,16 @@ class Pool:
             if block.was_exported:
                 self._exported.append(block)
                 continue
-            self._spare[block.size] = blocks = self._spare.pop(block.size, [])
+            blocks = self._spare.pop(block.size, None) or []
             blocks.append(block)
+            self._spare[block.size] = blocks
             self.spare += block.size
             self.used -= block.nbytes
 
     def _pop_spare(self, size: int) -> Block:
-        block = self._spare[size].pop()
-        if not self._spare[size]:
+        blocks = self._spare[size]
+        block = blocks.pop()
+        if not blocks:
             del self._spare[size]
         self.spare -= size
         return block
@@ -189,7 +190,9 @@ class Pool:
         return self._limit is not None and self.used + nbytes > self._limit
 
     def _size_for(self, nbytes: int) -> int:
-        if self._is_exact:
+        if self.is_exact:
             return max(nbytes, 1)
+        if nbytes <= SMALLEST_BLOCK:
+            return SMALLEST_BLOCK
         step = max(SMALLEST_BLOCK, (1 << nbytes.bit_length()) // (2 * CLASSES_PER_DOUBLING))
-        return max(nbytes + -nbytes % step, SMALLEST_BLOCK)
+        return nbytes + -nbytes % step

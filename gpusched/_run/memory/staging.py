@@ -2,50 +2,40 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..._guard.arrays import ArrayView
+from ..._guard.views import ArrayView
 from ...backend import Command, Opcode
-from .buffer import PIECE, StagingBuffer
+from .buffer import StagingBuffer, new_buffer
 from .host_bytes import BYTE, elements_in, packed_in, range_of
-from .pool import Pool
-from .regions import Region
+from .pool import Block, Pool
+from .regions import Region, StagingPlan
 from .snapshots import Snapshot, Snapshots
+
+COPY = Opcode.COPY
 
 
 class HostStaging:
-    __slots__ = (
-        "_buffers",
-        "_device",
-        "_may_write",
-        "_pinned",
-        "_regions",
-        "_snapshots",
-        "_taken",
-        "_writing",
-    )
+    """Small mirrors are *joined* in one block, unless the backend checks each array's bounds."""
 
-    def __init__(self, regions: Sequence[Region], pinned: Pool, device: Pool) -> None:
-        self._regions = regions
-        self._pinned = pinned
-        self._device = device
-        self._buffers = [StagingBuffer(region.nbytes) for region in regions]
-        self._snapshots: Snapshots | None = None
-        self._taken: dict[ArrayView, Snapshot] = {}
-        self._writing = threading.Lock()
-        self._may_write = True
+    __slots__ = ("_buffer", "_device", "_is_joined", "_mirrors", "_snapshots", "_taken", "plan")
+
+    plan: StagingPlan
+    _buffer: StagingBuffer
+    _device: Pool
+    _is_joined: bool
+    _mirrors: tuple[Block, ...]
+    _snapshots: Snapshots | None
+    _taken: dict[ArrayView, Snapshot] | None
 
     # Going in
 
     def snapshot(self, snapshots: Snapshots, has_writer: Callable[[int, int], bool]) -> None:
         """Copy the sources now, for a caller who cannot wait for `copy_in`."""
-        self._snapshots = snapshots
-        for region in self._regions:
+        self._snapshots, self._taken = snapshots, {}
+        for region in self.plan.regions:
             for view in region.sources:
                 self._taken[view] = snapshots.take(
                     view,
@@ -53,26 +43,36 @@ class HostStaging:
                     awaits_writer=has_writer(view.start, view.end),
                 )
 
-    def acquire(self, *, may_wait: bool) -> bool:
-        for region, buffer in zip(self._regions, self._buffers, strict=True):
-            device = self._device if region.has_mirror else None
-            if not buffer.acquire(self._pinned, device, may_wait=may_wait):
+    def acquire(self, may_wait: bool) -> bool:
+        """Get the memory. Without `may_wait`, get what is at hand and say whether that was all."""
+        if not self._buffer.acquire(may_wait):
+            return False
+        plan = self.plan
+        while len(self._mirrors) < (1 if self._is_joined else plan.mirrors):
+            region = plan.regions[len(self._mirrors)]
+            nbytes = plan.mirrors_end if self._is_joined else region.nbytes
+            mirror = self._device.allocate(nbytes) if may_wait else self._device.take(nbytes)
+            if mirror is None:
                 return False
+            self._mirrors += (mirror,)
         return True
 
     def copy_in(self) -> None:
-        for region, buffer in zip(self._regions, self._buffers, strict=True):
+        for region in self.plan.regions:
             for view in region.sources:
-                self._copy_in(view, region, buffer)
+                position = region.position + region.offset_of(view.start)
+                if self._taken or region.is_packed:
+                    self._gather(view, position, region.is_packed)
+                else:
+                    self._buffer.fill(position, view.start, view.end - view.start)
 
-    def _copy_in(self, view: ArrayView, region: Region, buffer: StagingBuffer) -> None:
+    def _gather(self, view: ArrayView, position: int, is_packed: bool) -> None:
         data = self._taken[view].contents() if self._taken else range_of(view)
-        if region.is_packed:
+        if is_packed:
             gathered = np.empty(view.nbytes, BYTE)
             np.copyto(packed_in(gathered, view), elements_in(data, view))
             data = gathered
-        for piece, part in buffer.beside(region.offset_of(view.start), data):
-            np.copyto(piece, part)
+        self._buffer.fill(position, data.ctypes.data, len(data))
 
     def drop_snapshots(self) -> None:
         while self._snapshots is not None and self._taken:
@@ -80,77 +80,88 @@ class HostStaging:
 
     # On the device
 
-    def addresses(self, view: ArrayView, index: int) -> list[tuple[int, int, int]]:
-        """Where the device finds a view of the region at `index`: offsets, addresses and sizes."""
-        offset, buffer = self._regions[index].offset_of(view.address), self._buffers[index]
-        if buffer.mirror is not None:
-            return [(0, buffer.mirror.address + offset, view.nbytes)]
-        return list(buffer.addresses(offset, view.nbytes))
+    def locate(self, view: ArrayView) -> list[tuple[int, int, int]]:
+        """Where the device finds a view: the offset, address and size of each of its pieces."""
+        if view.host is None:
+            return in_place(view)
+        region = self.plan.region_of(view)
+        offset = region.offset_of(view.address)
+        if region.has_mirror:
+            return [(0, self._mirror_of(region) + offset, view.nbytes)]
+        return self._buffer.addresses(region.position + offset, view.nbytes)
 
-    def mirror_copies(self) -> tuple[list[Command], list[Command]]:
-        """The commands that fill the mirrors, and those that read them back."""
-        uploads: list[Command] = []
-        downloads: list[Command] = []
-        for region, buffer in zip(self._regions, self._buffers, strict=True):
-            if buffer.mirror is None:
+    def around(self, commands: list[Command]) -> list[Command]:
+        """The commands, between those that fill the mirrors and those that read them back."""
+        if not self._mirrors:
+            return commands
+        return self._mirror_copies(True) + commands + self._mirror_copies(False)
+
+    def _mirror_copies(self, goes_in: bool) -> list[Command]:
+        plan, commands = self.plan, []
+        for index, mirror in enumerate(self._mirrors):
+            region = plan.regions[index]
+            first, end = region.position, region.position + region.nbytes
+            if self._is_joined:
+                first = 0 if goes_in else plan.download_start
+                end = plan.upload_end if goes_in else plan.mirrors_end
+            elif not (region.sources if goes_in else region.targets):
                 continue
-            for offset, pinned, size in buffer.addresses(0, region.nbytes):
-                uploads.append((Opcode.COPY, buffer.mirror.address + offset, pinned, size))
-                if region.targets:
-                    downloads.append((Opcode.COPY, pinned, buffer.mirror.address + offset, size))
-        return uploads, downloads
+            start = mirror.address + first - region.position
+            for done, pinned, size in self._buffer.addresses(first, end - first):
+                at = start + done
+                commands.append((COPY, at, pinned, size) if goes_in else (COPY, pinned, at, size))
+        return commands
+
+    def _mirror_of(self, region: Region) -> int:
+        mirror = self._mirrors[0 if self._is_joined else region.index]
+        return mirror.address + (region.position if self._is_joined else 0)
 
     # Coming back
 
     def copy_back(self) -> None:
-        for region, buffer in zip(self._regions, self._buffers, strict=True):
+        for region in self.plan.regions:
             for view in region.targets:
-                for target, source in _parts_to_copy_back(view, region, buffer):
-                    with self._writing:
-                        if not self._may_write:
-                            return
-                        np.copyto(target, source)
+                position = region.position + region.offset_of(view.start)
+                if view.contiguous:
+                    self._buffer.empty_into(view.start, position, view.nbytes)
+                else:
+                    self._scatter(view, position, region.is_packed)
+
+    def _scatter(self, view: ArrayView, position: int, is_packed: bool) -> None:
+        data = np.empty(view.nbytes if is_packed else view.end - view.start, BYTE)
+        self._buffer.empty_into(data.ctypes.data, position, len(data))
+        source = (packed_in if is_packed else elements_in)(data, view)
+        self._buffer.scatter(elements_in(range_of(view), view), source)
 
     def written(self) -> list[ArrayView]:
         """After `copy_back`."""
-        return [view for region in self._regions for view in region.targets if self._may_write]
+        regions = self.plan.regions if self._buffer.may_write() else ()
+        return [view for region in regions for view in region.targets]
 
     def forbid_writing(self) -> None:
         """Once this returns, no host array is written."""
-        self._may_write = False
-        with self._writing:
-            pass
+        self._buffer.forbid_writing()
 
     def give_back(self) -> None:
         self.drop_snapshots()
-        for buffer in self._buffers:
-            buffer.give_back(self._pinned, self._device)
+        self._buffer.give_back()
+        mirrors, self._mirrors = self._mirrors, ()
+        for mirror in mirrors:
+            self._device.give_back(mirror)
 
 
-def _parts_to_copy_back(
-    view: ArrayView, region: Region, buffer: StagingBuffer
-) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    offset = region.offset_of(view.start)
-    if view.contiguous:
-        for piece, part in buffer.beside(offset, range_of(view)):
-            yield part, piece
-        return
-
-    data = np.empty(view.nbytes if region.is_packed else view.end - view.start, BYTE)
-    for piece, part in buffer.beside(offset, data):
-        np.copyto(part, piece)
-    source = (packed_in if region.is_packed else elements_in)(data, view)
-    yield from _halves(elements_in(range_of(view), view), source)
+def in_place(view: ArrayView) -> list[tuple[int, int, int]]:
+    """As `HostStaging.locate`, for an array that is not staged."""
+    return [(0, view.address, view.nbytes)]
 
 
-def _halves(
-    target: NDArray[Any], source: NDArray[Any]
-) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-    if target.nbytes <= PIECE or target.size == 1:
-        yield target, source
-    elif len(target) == 1:
-        yield from _halves(target[0], source[0])
-    else:
-        half = len(target) // 2
-        yield from _halves(target[:half], source[:half])
-        yield from _halves(target[half:], source[half:])
+def new_staging(plan: StagingPlan, pinned: Pool, device: Pool) -> HostStaging:
+    """Compiled, this is a C call where a constructor is a Python one."""
+    staging = HostStaging.__new__(HostStaging)
+    staging.plan = plan
+    staging._buffer = new_buffer(pinned, plan.nbytes, plan.is_small)
+    staging._device = device
+    staging._is_joined = plan.mirrors > 0 and plan.is_small and not device.is_exact
+    staging._mirrors = ()
+    staging._snapshots = staging._taken = None
+    return staging

@@ -19,6 +19,7 @@ from .calls import CallRequest
 from .compose import Composer
 from .request import LaunchRequest, Prebuilt
 from .submission import Submission, new_submission
+from .transfers import NeedsDestination
 
 
 class Admission:
@@ -73,6 +74,11 @@ class Admission:
         work = (
             request.compose() if type(request) is CallRequest else self._composer.compose(request)
         )
+        if type(work) is NeedsDestination:
+            submission.staged_bytes = work.staged_bytes
+            # Its place comes first, so that a waiting caller holds no memory.
+            if self.take_place(submission) and (copy := work.copy_at_hand()) is not None:
+                work = self._composer.compose(copy)
         if not isinstance(work, Work):
             return work
         submission.work = work

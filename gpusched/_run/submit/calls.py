@@ -101,7 +101,7 @@ class CallRequest:
 
             access = access_to(item, view, READWRITE if view.writable else READ, what)
             usage.add(view, access)
-            if view.host is not None and view.nbytes:
+            if view.is_on_host() and view.nbytes:
                 on_host.append(usage.spans[-1])
             if isinstance(array, DeviceArray):
                 own_arrays.append(array)

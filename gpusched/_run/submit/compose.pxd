@@ -4,6 +4,7 @@ from ..._guard.bound cimport Bound
 from ..device.kernels cimport LaunchPlan, LoadedKernel
 from ..work.base cimport Work
 from ..work.launch cimport new_launch
+from ..work.single cimport new_staged_launch
 from .checking cimport Checker
 from .prepared cimport PreparedBatch
 from .request cimport LaunchRequest

@@ -17,12 +17,13 @@ from ..work.base import Work
 from ..work.launch import new_launch
 from ..work.program import Program
 from ..work.runs import new_run
+from ..work.single import new_staged_launch
 from .batch import Batch, require_kernel, resolved
 from .checking import Checker
 from .placeholders import name_parameters, wrong_count
 from .prepared import PreparedBatch
-from .request import CopyRequest, LaunchRequest, NewArrayRequest, Step, StepsRequest
-from .transfers import destination_of
+from .request import LaunchRequest, NewArrayRequest, Step, StepsRequest
+from .transfers import NeedsDestination, transfer
 from .triton import NeedsScratch
 
 
@@ -40,10 +41,10 @@ class Composer:
             if isinstance(request, LaunchRequest):
                 return self._compose_launch(request)
             if isinstance(request, NewArrayRequest):
-                return destination_of(request, self._place, self._memory)
+                return NeedsDestination(request, self._place, self._memory)
             if isinstance(request, StepsRequest):
                 return self._compose_steps(request)
-            return self._compose_copy(request)
+            return transfer(request, self._place, self._memory)
         except (NeedsLoading, NeedsExport, NeedsClusterCount, NeedsScratch) as need:
             return need.with_traceback(None)
 
@@ -58,7 +59,9 @@ class Composer:
         loaded = self._checker.loaded(request.kernel)
         bound = loaded.binder.bind(request.args, request.touches)
         plan = self._checker.plan(loaded, request)
-        if not (bound.staged or plan.attrs is not None or plan.config is None):
+        if plan.attrs is None and plan.config is not None:
+            if bound.staged:
+                return new_staged_launch(name, plan, bound, self._memory)
             return new_launch(name, plan, bound)
         program = self._checker.new_program()
         program.add_launch(plan, bound)
@@ -99,13 +102,6 @@ class Composer:
                 name_parameters(error, request.name, as_added)
                 raise
         return self._run(request.name, program.seal())
-
-    def _compose_copy(self, request: CopyRequest) -> Work:
-        program = self._checker.new_program()
-        program.add_copy(request.name, request.ends)
-        work = self._run(request.name, program.seal())
-        work.result = request.result
-        return work
 
     def _resolved(self, steps: Sequence[Step]) -> list[Step]:
         """The steps, with each small NumPy array as what its parameter takes."""

@@ -11,7 +11,6 @@ from typing import Any
 
 import anyio
 import anyio.lowlevel
-import numpy as np
 
 from ..._describe.errors import GpuSchedError, QueueFull, QueueTimeout, shown
 from ..._describe.kernel import Kernel, TritonModule
@@ -26,7 +25,7 @@ from ..engine.engine import Engine
 from ..memory.memory import Memory
 from .admission import Admission
 from .batch import Batch, captured_steps
-from .request import CopyRequest, LaunchRequest
+from .request import LaunchRequest
 from .submission import Submission
 from .transfers import NeedsDestination
 from .triton import SCRATCH_DTYPE, NeedsScratch
@@ -106,23 +105,12 @@ class Waiting:
         elif isinstance(need, NeedsScratch):
             need.request.scratch = await self._memory.empty((need.nbytes,), SCRATCH_DTYPE)
         elif isinstance(need, NeedsDestination):
-            submission.staged_bytes = need.staged_bytes
-            await self._take_place(submission)  # first, so that a waiting caller holds no memory
-            submission.request = await self._with_destination(submission, need)
+            await self._take_place(submission)
+            submission.request = await need.copy()
         else:
             submission.request = await self._workers.start(
                 partial(submission.request.converted, self._export)
             ).result()
-
-    async def _with_destination(
-        self, submission: Submission, need: NeedsDestination
-    ) -> CopyRequest:
-        array: object
-        if submission.request.on_host:
-            array = np.empty(need.shape, need.dtype)
-        else:
-            array = await self._memory.empty(need.shape, need.dtype)
-        return CopyRequest(submission.request.name, (array, *submission.request.sources), array)
 
     async def _check_still_wanted(self) -> None:
         # A cancellation that comes after a task has been woken is delivered only if it asks.

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..._describe.access import READ, READWRITE, WRITE
+from ..._describe.access import WRITE
 from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.events import LaunchEvent
 from ..._describe.info import DeviceInfo
-from ..._describe.spans import Span, new_span
-from ..._guard.arrays import ArrayView, NeedsExport, Place, Producer, announce_writes, inspect
+from ..._describe.spans import Span
+from ..._guard.arrays import ArrayView, NeedsExport, Place, Producer, inspect
 from ..._guard.attribute_support import check_window
 from ..._guard.bound import Bound
 from ..._plan.dispatch.estimates import Estimate, Estimates
 from ...backend import Command
 from ..device.kernels import LaunchPlan
-from ..memory.host_bytes import without_repeats
-from ..memory.regions import HostUse, Region, group
-from ..memory.staging import HostStaging
+from ..memory.regions import HostUse, kernel_uses, plan_staging
+from ..memory.staging import HostStaging, in_place
+from .copies import CopyStep, checked_copy, views_of
 from .footprint import Footprint
 from .forecasts import Forecasts
 from .launch_step import LaunchStep, commands_of, hash_of_numbers, new_launch_step
-from .steps import CopyStep, check_copy
 
 Commands = tuple[list[Command], list[Command] | None]
 """The commands and, if the first is a dependent launch, those that let it begin early."""
+
+NO_STAGING = plan_staging([])
 
 
 class Program:
@@ -37,7 +38,7 @@ class Program:
         self._on_device = Footprint()
         self._on_host = Footprint()
         self._host_uses: list[HostUse] = []
-        self._region_of: dict[int, int] = {}  # by the id of a view
+        self._extra_commands = 0  # beyond one for each step
 
         self.spans: list[Span] = []
         self.producers: dict[int, object] = {}
@@ -48,12 +49,9 @@ class Program:
         self._variant: int | None = None
         self.fixed: Commands | None = None  # if it needs no staging and no events
 
-        self.regions: list[Region] = []
-        self.inputs: list[Span] = []
+        self.staging = NO_STAGING
         self.needed_inputs: list[Span] = []
         self.outputs: list[Span] = []
-        self.staged_bytes = 0
-        self.largest_copy = 0  # which is more than that, if a view's elements overlap
 
     def add_launch(self, plan: LaunchPlan, bound: Bound) -> None:
         name, attrs = plan.kernel.name, plan.attrs
@@ -69,10 +67,8 @@ class Program:
                 window = self._window(attrs._window_array, f"{name}: the access window's array")
                 check_window(attrs, window.nbytes, self._device, name)
 
-        for host in bound.staged:
-            host.view = without_repeats(host.view)
+        host_uses = kernel_uses(bound.staged)
         self.steps.append(new_launch_step(plan, bound.arguments, bound.staged, window))
-        host_uses = [HostUse(host.view, host.access, True) for host in bound.staged]
         self._use(bound.spans, host_uses, bound.producers)
 
     def _window(self, array: object, what: str) -> ArrayView:
@@ -90,27 +86,17 @@ class Program:
 
     def add_copy(self, name: str, ends: Sequence[object]) -> None:
         """`ends` is the destination, and the source unless it is to be zeroed."""
-        roles = zip(ends, ("destination", "source"), strict=False)
-        views = [inspect(end, self.place, f"{name}: the {role}") for end, role in roles]
-        source = views[1] if len(views) > 1 else None
-        if source is not None:
-            check_copy(name, views[0], source)
-        if not views[0].nbytes:
-            return
-
-        self.steps.append(CopyStep(views[0], source))
-        announce_writes([_span(views[0], WRITE)])
-        uses = [HostUse(*pair, False) for pair in zip(views, (WRITE, READ), strict=False)]
-        self._use(
-            [_span(use.view, use.access) for use in uses if use.view.host is None],
-            [use for use in uses if use.view.host is not None],
-            [view.producer for view in views if view.producer],
-        )
+        step = checked_copy(name, *views_of(name, ends, self.place), self.place)
+        if step.destination.nbytes:
+            self.steps.append(step)
+            self._extra_commands += step.weight() - 1
+            self._use(step.spans(), step.host_uses(), step.producers())
 
     def add_program(self, other: Program) -> None:
         """Add the steps of a sealed program, with no second look at them."""
         self.steps += other.steps
         self.events += other.events
+        self._extra_commands += other._extra_commands
         self.is_cooperative |= other.is_cooperative
         self.is_dependent |= other.is_dependent
         self.producers.update(other.producers)
@@ -128,15 +114,17 @@ class Program:
             self._host_uses += host_uses
             # Writing a view with gaps overwrites none of its range whole, and needs none of it.
             whole = [use for use in host_uses if use.access != WRITE or use.view.contiguous]
-            self._on_host.add_step(_span(use.view, use.access) for use in whole)
+            self._on_host.add_step(use.span() for use in whole)
 
     def seal(self) -> Program:
         self.spans = self._on_device.spans()
         if self._host_uses:
-            self._plan_staging()
-        mirrors = sum(region.has_mirror for region in self.regions)
-        self.weight = max(1, len(self.steps) + 2 * mirrors)
-        if not self.regions and not self.events:
+            self.staging = plan_staging(self._host_uses)
+            self.needed_inputs = [span for span in self._on_host.spans() if span.access != WRITE]
+            self.outputs = list(self.staging.outputs)
+        commands = len(self.steps) + self._extra_commands + self.staging.mirror_commands()
+        self.weight = max(1, commands)
+        if not self._host_uses and not self.events:
             self.fixed = self.commands(None, ())
         return self
 
@@ -159,25 +147,17 @@ class Program:
             twin.fixed = twin.commands(None, ())
         return twin
 
-    def _plan_staging(self) -> None:
-        self.regions = group(self._host_uses)
-        self.largest_copy = max(use.view.nbytes for use in self._host_uses)
-        self.needed_inputs = [span for span in self._on_host.spans() if span.access != WRITE]
-        for index, region in enumerate(self.regions):
-            self._region_of.update((id(use.view), index) for use in region.uses)
-            self.staged_bytes += region.nbytes
-            self.inputs += [_span(view, READ) for view in region.sources]
-            self.outputs += [_span(v, WRITE if v.contiguous else READWRITE) for v in region.targets]
-
     def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
         estimates = self._estimates.get(part)
         if estimates is None:
-            copies = [step for step in self.steps if isinstance(step, CopyStep)]
+            traffic = [(self.staging.uploaded, self.staging.downloaded, 0)]
+            traffic += [step.traffic() for step in self.steps if isinstance(step, CopyStep)]
+            uploaded, downloaded, moved = map(sum, zip(*traffic, strict=True))
             estimates = self._estimates[part] = forecasts.of_steps(
                 [step.plan for step in self.steps if isinstance(step, LaunchStep)],
-                sum(region.nbytes for region in self.regions if region.sources),
-                sum(region.nbytes for region in self.regions if region.targets),
-                sum(copy.destination.nbytes for copy in copies if copy.stays_on_device()),
+                uploaded,
+                downloaded,
+                moved,
                 part,
             )
         return estimates.find(self.variant())
@@ -189,22 +169,12 @@ class Program:
         return self._variant
 
     def commands(self, staging: HostStaging | None, events: Sequence[int]) -> Commands:
-        uploads, downloads = staging.mirror_copies() if staging else ([], [])
-
-        def locate(view: ArrayView) -> list[tuple[int, int, int]]:
-            if staging is None or view.host is None:
-                return [(0, view.address, view.nbytes)]
-            return staging.addresses(view, self._region_of[id(view)])
-
-        def make(first_overlaps: bool) -> list[Command]:
-            return (
-                uploads + commands_of(self.steps, locate, iter(events), first_overlaps) + downloads
-            )
-
-        first = self.steps[0] if self.steps and not uploads else None
+        locate = in_place if staging is None else staging.locate
+        usual = commands_of(self.steps, locate, iter(events), False)
+        if staging is not None and self.staging.mirrors:
+            return staging.around(usual), None
+        first = self.steps[0] if self.is_dependent else None
         attrs = first.plan.attrs if isinstance(first, LaunchStep) else None
-        return make(False), make(True) if attrs and attrs._dependent else None
-
-
-def _span(view: ArrayView, access: int) -> Span:
-    return new_span(view.start, view.end, access, view.owner)
+        if attrs is None or not attrs._dependent:
+            return usual, None
+        return usual, commands_of(self.steps, locate, iter(events), True)

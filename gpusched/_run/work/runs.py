@@ -1,24 +1,21 @@
-"""One run of a program: a batch, a transfer, or a launch that needs more than its kernel."""
+"""One run of a program: a batch, or a launch that needs more than its kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from ..._describe.events import LaunchEvent
-from ..._guard.arrays import ArrayView, Producer
+from ..._guard.arrays import Producer
 from ..._plan.dispatch.estimates import Estimate
 from ...backend import Pump
 from ..memory.memory import Memory
-from ..memory.snapshots import Snapshots
-from ..memory.staging import HostStaging
-from .base import StagedWork, Work
+from .base import Work
 from .forecasts import Forecasts
 from .markers import EventWatch
 from .program import Commands, Program
-
-INLINE_BYTES = 256 << 10
-"""Up to here a copy takes less of the loop's time than a hop to a thread would."""
+from .staged import HostWork
 
 
 def new_run(name: str, program: Program, producers: Sequence[Producer], memory: Memory) -> Work:
@@ -68,20 +65,17 @@ class LentEvents(list[int]):
             self._memory.give_back_event(event)
 
 
-class StagedRun(StagedWork):
+class StagedRun(HostWork):
     """Its commands are made once it has buffers for its host arrays, and its launch events."""
 
-    __slots__ = ("_commands", "_events", "_memory", "_staging", "program")
+    __slots__ = ("_commands", "_events", "_memory", "program")
 
     def __init__(self, program: Program, memory: Memory) -> None:
+        self.init_staging(program.staging, memory)
         self.program = program
-        self.inputs = program.inputs
         self.needed_inputs = program.needed_inputs
-        self.outputs = program.outputs
-        self.staged_bytes = program.staged_bytes
         self._memory = memory
-        self._staging = HostStaging(program.regions, memory.pinned, memory.device)
-        self._events = LentEvents(memory) if program.events else []
+        self._events: Any = LentEvents(memory) if program.events else ()
         self._commands: Commands = [], None
 
     def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
@@ -93,44 +87,16 @@ class StagedRun(StagedWork):
             for index, event in enumerate(self.program.events)
         ]
 
-    def snapshot(self, snapshots: Snapshots, has_writer: Callable[[int, int], bool]) -> None:
-        self._staging.snapshot(snapshots, has_writer)
-
     def before(self, may_wait: bool) -> bool:
-        if not (may_wait or self._is_small()):
-            return False
         while len(self._events) < len(self.program.events):
             if (event := self._memory.take_event(may_wait=may_wait)) is None:
                 return False
             self._events.append(event)
-        if not self._staging.acquire(may_wait=may_wait):
+        if not self.fill(may_wait):
             return False
-        self._staging.copy_in()
-        self._commands = self.program.commands(self._staging, self._events)
+        self._commands = self.program.commands(self.staging, self._events)
         self.may_overlap = self._commands[1] is not None
         return True
 
-    def drop_snapshots(self) -> None:
-        self._staging.drop_snapshots()
-
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
         return _issue(self, self._commands, pump, stream, waits, overlaps)
-
-    def after(self, may_wait: bool) -> bool:
-        if not (may_wait or self._is_small()):
-            return False
-        self._staging.copy_back()
-        return True
-
-    def copied_back(self) -> list[ArrayView]:
-        return self._staging.written()
-
-    def forbid_writing(self) -> None:
-        self._staging.forbid_writing()
-
-    def let_go(self) -> None:
-        self._staging.give_back()
-        super().let_go()
-
-    def _is_small(self) -> bool:
-        return max(self.staged_bytes, self.program.largest_copy) <= INLINE_BYTES

@@ -46,6 +46,20 @@ class MemoryTests:
         expected.view(np.uint8)[5:1006] = noise(1).view(np.uint8)[18:1019]
         assert np.array_equal(rig.download(target), expected)
 
+    def test_a_copy_of_rows_moves_exactly_its_bytes(self, rig: Rig) -> None:
+        source, target = rig.upload(noise(1)), rig.upload(noise(2))
+        rig.backend.copy_rows(rig.first, target + 5, source + 18, 7, 20, 9, 31)
+        expected, original = noise(2), noise(1).view(np.uint8)
+        for row in range(20):
+            expected.view(np.uint8)[5 + 9 * row :][:7] = original[18 + 31 * row :][:7]
+        assert np.array_equal(rig.download(target), expected)
+
+    def test_no_ordinary_or_device_memory_is_called_pinned(self, rig: Rig) -> None:
+        ordinary = noise(1)
+        assert not rig.backend.is_pinned(ordinary.ctypes.data, 4)
+        assert not rig.backend.is_pinned(rig.upload(ordinary), 4)
+        assert not rig.backend.is_pinned(rig.pinned(ordinary), 1 << 40)
+
     def test_zeroing_clears_exactly_its_bytes(self, rig: Rig) -> None:
         target = rig.upload(noise(1))
         rig.backend.zero(rig.first, target + 3, 1002)

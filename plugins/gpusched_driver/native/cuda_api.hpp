@@ -33,6 +33,20 @@ struct LaunchConfig {  // CUlaunchConfig
   unsigned attribute_count;
 };
 
+struct RowsCopy {  // CUDA_MEMCPY2D_v2
+  struct End {
+    std::size_t x = 0, y = 0;
+    int memory_type = 4;  // unified
+    const void* host = nullptr;
+    Address address;
+    Handle array = nullptr;
+    std::size_t pitch;
+
+    End(Address address, std::size_t pitch) : address(address), pitch(pitch) {}
+  } source, destination;
+  std::size_t width, height;
+};
+
 struct KernelNodeParams {  // CUDA_KERNEL_NODE_PARAMS_v2
   Handle function;
   Geometry geometry;
@@ -70,6 +84,7 @@ struct Cuda {
 #undef GPUSCHED_DECLARE
   Result (*cuStreamGetCtx)(Handle, Handle*) = nullptr;  // only partitions need it
   Result (*cuEventSynchronize)(Handle) = nullptr;       // only printf needs it
+  Result (*cuMemcpy2DAsync)(const RowsCopy*, Handle) = nullptr;  // only strided copies need it
 
   // `find` maps a name to its address, or to null. Returns whether it knew them all.
   template <class Find>
@@ -80,6 +95,7 @@ struct Cuda {
 #undef GPUSCHED_LOAD
     cuStreamGetCtx = reinterpret_cast<decltype(cuStreamGetCtx)>(find("cuStreamGetCtx"));
     cuEventSynchronize = reinterpret_cast<decltype(cuEventSynchronize)>(find("cuEventSynchronize"));
+    cuMemcpy2DAsync = reinterpret_cast<decltype(cuMemcpy2DAsync)>(find("cuMemcpy2DAsync"));
     return true;
   }
 };

@@ -228,9 +228,13 @@ Result Device::execute(const Job& job) {
 }
 
 Result Device::execute(Handle stream, const Command& command) {
-  auto [destination, source, nbytes] = command.extent;
+  auto [destination, source, nbytes, rows, destination_pitch, source_pitch] = command.extent;
   if (command.opcode == kCopy) return cuda_.cuMemcpyAsync(destination, source, nbytes, stream);
   if (command.opcode == kZero) return cuda_.cuMemsetD8Async(destination, 0, nbytes, stream);
+  if (command.opcode == kCopyRows) {
+    RowsCopy copy{{source, source_pitch}, {destination, destination_pitch}, nbytes, rows};
+    return cuda_.cuMemcpy2DAsync(&copy, stream);
+  }
   if (command.opcode == kGraph) return cuda_.cuGraphLaunch(reinterpret_cast<Handle>(source), stream);
 
   const Plan& plan = *command.plan;
@@ -339,6 +343,7 @@ void Device::land(Lane& lane, Time now) {
     events_.erase(ticket);
   }
   const auto& plans = flight.plans;
+  last_duration = plans.empty() ? 0ns : now - lane.since;
   for (std::size_t i = 0; i < plans.size(); ++i)
     if (i == 0 || plans[i] != plans[i - 1])
       plans[i]->learn(lane.seen_running, now - lane.since, plans.size());
@@ -349,7 +354,6 @@ void Device::land(Lane& lane, Time now) {
   plain_events_.give_back(flight.gate);
   lane.flights.pop_front();
   last_landing = now;
-  last_duration = now - lane.since;
   lane.since = now;
   lane.seen_running = 0ns;
 }

@@ -69,7 +69,7 @@ class Device {
 
   std::vector<Finished> finished;
   Failure failure;
-  Duration last_duration{0};  // of the flight that landed last
+  Duration last_duration{0};  // of the flight that landed last; none for a copy, as more follows one
   Time last_landing;
 
  private:

@@ -62,11 +62,12 @@ struct alignas(kCacheLine) Plan {  // apart from its reference count, which the 
 
 using SharedPlan = std::shared_ptr<Plan>;
 
-enum Opcode { kLaunch, kCopy, kZero, kGraph };  // as in gpusched.backend.Opcode
+enum Opcode { kLaunch, kCopy, kZero, kGraph, kCopyRows };  // as in gpusched.backend.Opcode
 
 struct Extent {  // of a copy or a zeroing; for a graph, `source` is its executable
   Address destination, source;
   std::size_t nbytes;
+  unsigned rows, destination_pitch, source_pitch;  // with these, `nbytes` is that of one row
 };
 
 // A command whose parts belong to the caller.

@@ -118,6 +118,9 @@ void assign_command(CommandView& command, PyObject* tuple) {
     command.arguments = to_bytes(item(tuple, 2));
   } else if (command.opcode == kGraph) {
     command.extent.source = to_integer(item(tuple, 1));
+  } else if (command.opcode == kCopyRows) {
+    auto at = [&](int index) { return static_cast<Address>(to_integer(item(tuple, index))); };
+    command.extent = {at(1), at(2), at(3), unsigned(at(4)), unsigned(at(5)), unsigned(at(6))};
   } else {
     command.extent.destination = to_integer(item(tuple, 1));
     if (command.opcode == kCopy) command.extent.source = to_integer(item(tuple, 2));

@@ -215,6 +215,8 @@ inline int cuPointerGetAttributes(unsigned count, int* attributes, void** values
       case 4: set(found && found->is_host ? address : 0); break;
       case 8: set(false); break;  // is managed
       case 9: set(found ? found->device : -2); break;
+      case 11: set(found ? std::prev(driver.allocations.upper_bound(address))->first : 0); break;
+      case 12: set(found ? found->size : 0); break;  // these two are its range
       default: return kInvalidValue;
     }
   }

@@ -148,6 +148,35 @@ inline int cuMemcpyAsync(u64 destination, u64 source, std::size_t size, Handle h
   return kSuccess;
 }
 
+struct Memcpy2D {
+  struct End {
+    std::size_t x, y;
+    int memory_type;
+    u64 host, device, array;
+    std::size_t pitch;
+  } from, to;
+  std::size_t width, height;
+};
+
+inline int cuMemcpy2DAsync(const Memcpy2D* request, Handle handle) {
+  ENTER(kContext);
+  USE_STREAM(stream, handle);
+  constexpr int kUnified = 4;
+  Memcpy2D rows = *request;
+  for (auto& end : {rows.from, rows.to})
+    if (end.memory_type != kUnified || end.x || end.y || end.pitch < rows.width ||
+        !allocation_of(end.device, (rows.height - 1) * end.pitch + rows.width))
+      return driver.misuse(kInvalidValue);
+  auto copy = [rows] {
+    for (std::size_t row = 0; row < rows.height; ++row)
+      std::memcpy(reinterpret_cast<void*>(rows.to.device + row * rows.to.pitch),
+                  reinterpret_cast<void*>(rows.from.device + row * rows.from.pitch), rows.width);
+    return kDone;
+  };
+  driver.queue(stream, {copy, true});
+  return kSuccess;
+}
+
 inline int cuMemsetD8Async(u64 address, unsigned char value, std::size_t size, Handle handle) {
   ENTER(kContext);
   USE_STREAM(stream, handle);

@@ -35,6 +35,7 @@ class Forwarding(Backend):
     allocate = forward("allocate")
     free = forward("free")
     pointer_info = forward("pointer_info")
+    is_pinned = forward("is_pinned")
     encode_tensor_map = forward("encode_tensor_map")
 
     create_stream = forward("create_stream")
@@ -48,6 +49,7 @@ class Forwarding(Backend):
 
     launch = forward("launch")
     copy = forward("copy")
+    copy_rows = forward("copy_rows")
     zero = forward("zero")
     record = forward("record")
     wait = forward("wait")
