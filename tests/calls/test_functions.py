@@ -88,12 +88,13 @@ async def test_its_exception_reaches_its_caller_as_it_is_and_spoils_nothing(sche
     def fail(x):
         raise error
 
-    with pytest.raises(KeyError) as caught:
-        await sched.call(fail, x)
-    assert caught.value is error
+    for _ in range(2):  # the second time, its traceback has this task's frame
+        with pytest.raises(KeyError) as caught:
+            await sched.call(fail, x)
+        assert caught.value is error
     with pytest.raises(RuntimeError, match="StopIteration"):
         await sched.call(next, iter(()))
-    assert (await values(sched, x), sched.statistics().failed) == ([0], 2)
+    assert (await values(sched, x), sched.statistics().failed) == ([0], 3)
 
 
 async def test_a_submitted_call_that_raises_spoils_all_that_it_may_write(sched):

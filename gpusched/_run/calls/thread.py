@@ -33,6 +33,7 @@ from .streams import LibraryStream, follow, give_back_stream, take_stream
 
 SHORTEST_NAP = 0.00002
 LONGEST_NAP = 0.001
+_RESUMABLE = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 class Outcome(NamedTuple):
@@ -235,5 +236,9 @@ def _clear_frames(error: BaseException | None) -> None:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            # One that was raised before has its catcher's frame, and clearing would end that task.
+            if not frame.f_code.co_flags & _RESUMABLE:
+                with suppress(RuntimeError):  # it is still running
+                    frame.clear()
         error = error.__cause__ or error.__context__
