@@ -31,7 +31,7 @@ class FaultyBackend(Injection, Backend):
         self.runs_in_real_time = backend.runs_in_real_time
 
     @property
-    def fault_domain(self) -> Hashable:
+    def fault_domain(self) -> Hashable:  # type: ignore[override]
         """An injected fault has harmed no device, so it must not break later tests."""
         return self._inner.fault_domain if self._fault is None else None
 

@@ -27,6 +27,14 @@ SAME_PLACE(KernelNodeParams, extra, TheirNode, extra);
 SAME_PLACE(KernelNodeParams, kernel, TheirNode, kern);
 SAME_PLACE(KernelNodeParams, context, TheirNode, ctx);
 
+static_assert(sizeof(RowsCopy) == sizeof(CUDA_MEMCPY2D));
+SAME_PLACE(RowsCopy, source.memory_type, CUDA_MEMCPY2D, srcMemoryType);
+SAME_PLACE(RowsCopy, source.address, CUDA_MEMCPY2D, srcDevice);
+SAME_PLACE(RowsCopy, source.pitch, CUDA_MEMCPY2D, srcPitch);
+SAME_PLACE(RowsCopy, destination.address, CUDA_MEMCPY2D, dstDevice);
+SAME_PLACE(RowsCopy, width, CUDA_MEMCPY2D, WidthInBytes);
+SAME_PLACE(RowsCopy, height, CUDA_MEMCPY2D, Height);
+
 static_assert(kAttributeBytes == sizeof(CUlaunchAttribute));
 static_assert(kNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kCaptureUnsupported == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
