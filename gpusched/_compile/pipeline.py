@@ -10,7 +10,7 @@ from .._describe.cubin import Declaration, parse_cubin
 from .._describe.errors import CompileError
 from .._describe.image import Image, ResourceUsage
 from .._describe.kernel import Module
-from .._describe.needs import PRINTF, CodeNeeds, needs_in
+from .._describe.needs import needs_in, needs_of_cubin
 from .._describe.parameters import CType, Parameter
 from .._describe.ptx import cuda_version_for, parse_ptx
 from . import reflection
@@ -133,7 +133,7 @@ def _entries(
             declared[symbol].required_block,
             declared[symbol].max_cluster_rank,
             usage.get(symbol),
-            needs.get(symbol) or CodeNeeds(prints=PRINTF.encode() in code.cubin),
+            needs.get(symbol) or needs_of_cubin(code.cubin),
         )
         for name, symbol in symbols.items()
     }

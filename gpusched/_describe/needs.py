@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from .ptx_statements import NAME, Statement, statements
 
-PRINTF = "vprintf"
+_PRINTF = "vprintf"
+_CHILD_LAUNCHES = ("__cudaCDP", "cudaLaunchDevice")  # parts of the device runtime's symbols
 
 # Cooperative groups find the grid's barrier through these registers, and trap if there is none.
 _BARRIER_REGISTER = re.compile(r"%envreg[12]\b")
@@ -35,11 +36,23 @@ class CodeNeeds:
     must_not_start_early: bool = False  # it uses memory, and has no `griddepcontrol.wait`
     dynamic_shared: bool = False  # every thread uses its `extern __shared__` array
     prints: bool = False
+    launches_kernels: bool = False
+
+
+def needs_of_cubin(cubin: bytes) -> CodeNeeds:
+    """All that its symbols tell, which is the same for each of its kernels."""
+    return CodeNeeds(
+        prints=_PRINTF.encode() in cubin,
+        launches_kernels=any(word.encode() in cubin for word in _CHILD_LAUNCHES),
+    )
 
 
 def needs_in(ptx: str, kernels: Iterable[str]) -> dict[str, CodeNeeds]:
     """The needs of each of `kernels`, by symbol, with those of all that it may call."""
-    if not any(word in ptx for word in ("%envreg", "mapa", ".extern .shared", _WAIT, PRINTF)):
+    if not any(
+        word in ptx
+        for word in ("%envreg", "mapa", ".extern .shared", _WAIT, _PRINTF, *_CHILD_LAUNCHES)
+    ):
         plain = CodeNeeds(must_not_start_early=bool(_USES_MEMORY.search(ptx)))
         return dict.fromkeys(kernels, plain)
     declared = list(statements(ptx))
@@ -75,7 +88,8 @@ def _needs(bodies: list[str], shared: list[Statement]) -> CodeNeeds:
         least_cluster=max(ranks, default=0) + 1,
         must_not_start_early=_WAIT not in code and bool(_USES_MEMORY.search(code)),
         dynamic_shared=only_dynamic and _always_uses_shared(bodies[0]),
-        prints=PRINTF in code,
+        prints=_PRINTF in code,
+        launches_kernels=any(word in code for word in _CHILD_LAUNCHES),
     )
 
 

@@ -35,6 +35,7 @@ class LaunchSpec:
     layout: tuple[tuple[int, int], ...] = ()
     attributes: bytes = b""
     prints: bool = False
+    launches_kernels: bool = False
 
 
 class Backend(ABC):

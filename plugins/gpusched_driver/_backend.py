@@ -118,6 +118,7 @@ class DriverBackend(Backend):
             offsets,
             spec.attributes,
             spec.prints,
+            spec.launches_kernels,
         )
         return Plan(native, function, spec)
 

@@ -10,6 +10,7 @@ def make_plan(
     offsets: Sequence[int],
     attributes: bytes,
     prints: bool = False,
+    launches_kernels: bool = False,
     /,
 ) -> object: ...
 def current_context(entry_point: int, /) -> int: ...

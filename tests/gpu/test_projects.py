@@ -32,7 +32,7 @@ async def test_a_launch_ends_after_its_children(sched, compiler):
     parent, child = module.kernel("parent"), module.kernel("child")
     assert await result(sched, parent, 0) == 6
 
-    # Bursts are folded into graphs, whose kernels then change.
+    # Bursts are folded into graphs, but for those of the parent.
     x = await sched.zeros(1, "int32")
     for kernel in child, parent, child, parent:
         await sched.load(kernel)

@@ -6,7 +6,8 @@ import anyio
 import pytest
 
 import gpusched
-from compile.samples import CPU, write
+from compile.samples import CPU, require_device_runtime, write
+from compile.samples import H100 as GPU
 from gpusched import BackendUnavailable, LaunchAttributes, Module, ValidationError
 from gpusched._compile import build, toolkit
 from gpusched._describe.attribute_layout import AttributeId
@@ -181,3 +182,12 @@ async def test_dynamic_shared_memory_that_is_sure_to_be_used_must_be_given(sched
     with pytest.raises(ValidationError, match="size as shared_bytes"):
         await launch()
     await launch(shared_bytes=128)
+
+
+def test_a_kernel_that_launches_kernels_is_known_in_source_and_in_a_cubin():
+    require_device_runtime()
+    source = "__global__ void child() {}\n__global__ void parent() { child<<<1, 1>>>(); }"
+    built = build(Module(source, options=["-rdc=true"]), GPU, ["child", "parent"])
+    assert [entry.needs.launches_kernels for entry in built.entries.values()] == [False, True]
+    from_cubin = build(Module.from_cubin(built.image.code), GPU, ["parent"])
+    assert from_cubin.entries["parent"].needs.launches_kernels

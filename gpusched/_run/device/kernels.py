@@ -260,7 +260,8 @@ class LoadedKernel:
 
     def _spec(self, config: LaunchConfig, attributes: bytes) -> LaunchSpec:
         geometry = config.grid, config.block, config.shared_bytes
-        return LaunchSpec(*geometry, self._layout, attributes, self.info.needs.prints)
+        needs = self.info.needs
+        return LaunchSpec(*geometry, self._layout, attributes, needs.prints, needs.launches_kernels)
 
 
 def _remember(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:

@@ -34,6 +34,7 @@ struct alignas(kCacheLine) Plan {  // apart from its reference count, which the 
   std::vector<std::size_t> offsets;
   std::string attributes;
   int prints = false;  // the kernel calls printf
+  int launches_kernels = false;
 
   std::atomic<Duration> expected{kUnmeasured};
   int steady_runs = 0;  // how many launches in a row took about that long
@@ -91,7 +92,10 @@ struct Command {
     return pointers.data();
   }
 
-  bool fits_a_graph() const { return opcode == kLaunch && plan->attributes.empty(); }
+  // Kernels that launch kernels have lost children when they were replayed in graphs.
+  bool fits_a_graph() const {
+    return opcode == kLaunch && plan->attributes.empty() && !plan->launches_kernels;
+  }
 };
 
 enum JobKind { kRun, kSignal, kWatch, kTimedWatch, kFollow };

@@ -99,9 +99,9 @@ PyObject* make_plan(PyObject*, PyObject* args) {
     auto plan = std::make_shared<Plan>();
     auto& [grid, block, shared_bytes] = plan->geometry;
     PyObject *function, *offsets, *attributes;
-    if (!PyArg_ParseTuple(args, "O(III)(III)IOO|p", &function, grid, grid + 1, grid + 2, block,
+    if (!PyArg_ParseTuple(args, "O(III)(III)IOO|pp", &function, grid, grid + 1, grid + 2, block,
                           block + 1, block + 2, &shared_bytes, &offsets, &attributes,
-                          &plan->prints))
+                          &plan->prints, &plan->launches_kernels))
       throw PythonError{};
     plan->function = to_handle(function);
     plan->offsets = to_integers<std::size_t>(offsets);

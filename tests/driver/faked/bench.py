@@ -32,8 +32,8 @@ class Bench:
         self.finished = []
         self.pump = backend.create_pump(timing=timing) or ThreadedPump(backend, timing=timing)
 
-    def plan(self, name, *, threads=1, attributes=b""):
-        spec = LaunchSpec((1, 1, 1), (threads, 1, 1), 0, LAYOUTS[name], attributes)
+    def plan(self, name, *, threads=1, attributes=b"", **facts):
+        spec = LaunchSpec((1, 1, 1), (threads, 1, 1), 0, LAYOUTS[name], attributes, **facts)
         return self.backend.prepare(self.functions[name], spec)
 
     # Commands

@@ -294,3 +294,12 @@ def test_a_lone_short_launch_is_replayed_only_once_it_is_a_habit(bench, fake, fo
         seem_short(bench, bench.note(value))
         assert bool(fake["cuGraphLaunch"]) == (folding and value >= 32)
     assert bench.log == list(range(40))
+
+
+def test_a_kernel_that_launches_kernels_is_never_put_in_a_graph(bench, fake):
+    parent, graphs = bench.plan("note", launches_kernels=True), fake["cuGraphCreate"]
+    with burst(bench, parent):
+        tickets = [bench.submit(bench.a, bench.note(n, parent)) for n in range(MANY)]
+    bench.finish(tickets[-1])
+    assert bench.log == list(range(MANY))
+    assert fake["cuGraphCreate"] == graphs
