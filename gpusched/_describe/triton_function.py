@@ -9,7 +9,7 @@ import itertools
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,7 +58,7 @@ class TritonFunction:
         self.parameters = tuple(self._with_signature(parameters))
         self.names = tuple(parameter.name for parameter in parameters)
         self.identity = repr((identify(given), identify_all(keywords), signature))
-        self.specializations: dict[Hashable, Any] = {}
+        self.specializer: Any = None  # made at its first launch, and shared by all schedulers
 
     def needs_arguments(self) -> bool:
         return any(parameter.default is NO_DEFAULT for parameter in self.parameters)

@@ -32,9 +32,9 @@ class TritonBuild(Build):
     scratch_bytes: int = 0
     is_cooperative: bool = False
     is_dependent: bool = False
-    has_attributes: bool = False
+    needs_more: bool = False  # than shared memory, as most kernels do not
 
-    def attributes(self, given: object) -> LaunchAttributes:
+    def attributes(self, given: object) -> LaunchAttributes | None:
         """The launch's own attributes, with those that the code was compiled to expect."""
         attrs, blocks = as_attributes(given) or LaunchAttributes(), self.blocks_per_program
         if blocks > 1:
@@ -42,7 +42,7 @@ class TritonBuild(Build):
             attrs = attrs.cluster_scheduling_policy("spread")
         if self.is_cooperative:
             attrs = attrs.cooperative()
-        return attrs.programmatic_stream_serialization() if self.is_dependent else attrs
+        return (attrs.programmatic_stream_serialization() if self.is_dependent else attrs) or None
 
 
 def build_specialization(chosen: Module, target: Target) -> TritonBuild:
@@ -69,6 +69,7 @@ def build_specialization(chosen: Module, target: Target) -> TritonBuild:
     built = replace(
         built, entries={name: replace(entry, parameters=parameters, required_block=block)}
     )
+    flags = metadata.launch_cooperative_grid, metadata.launch_pdl
     return TritonBuild(
         **{field.name: getattr(built, field.name) for field in fields(Build)},
         shared_bytes=metadata.shared,
@@ -76,9 +77,7 @@ def build_specialization(chosen: Module, target: Target) -> TritonBuild:
         scratch_bytes=metadata.global_scratch_size * metadata.num_ctas,
         is_cooperative=metadata.launch_cooperative_grid,
         is_dependent=metadata.launch_pdl,
-        has_attributes=metadata.num_ctas > 1
-        or metadata.launch_cooperative_grid
-        or metadata.launch_pdl,
+        needs_more=any((metadata.num_ctas > 1, *flags, metadata.global_scratch_size)),
     )
 
 

@@ -24,7 +24,8 @@ NONE = "None"
 
 _UNTYPED = "*void"
 
-_frameworks: dict[type, str] = {}
+_UNKNOWN, _NUMPY, _GPUSCHED, _CUPY, _TORCH = range(5)
+_frameworks: dict[type, int] = {}
 _facts_by_dtype: dict[object, tuple[str, str]] = {}  # for a misaligned array, and an aligned one
 
 
@@ -42,17 +43,18 @@ def quick_fact(argument: Any) -> str | None:
     if argument is None:
         return NONE
 
-    framework = _frameworks.get(type(argument))
-    if framework is None:
+    framework = _frameworks.get(type(argument), _UNKNOWN)
+    if framework == _UNKNOWN:
         return None
     try:
-        if framework == "torch":
-            is_aligned = argument.is_cuda and not argument.data_ptr() & 15
-        elif framework == "cupy":
-            is_aligned = not argument.data.ptr & 15
+        if framework == _TORCH:
+            address = argument.data_ptr() if argument.is_cuda else 1
+        elif framework == _CUPY:
+            address = argument.data.ptr
         else:
-            is_aligned = framework == "gpusched" and _is_aligned(argument._view)
-        return _facts_by_dtype[argument.dtype][is_aligned]
+            address = argument._view.address if framework == _GPUSCHED else 1
+        facts = _facts_by_dtype[argument.dtype]
+        return facts[0] if address & 15 else facts[1]
     except Exception:
         return None
 
@@ -118,13 +120,13 @@ def _integer_fact(value: int) -> str:
 def _learn(array: Any, facts: tuple[str, str]) -> None:
     """Let `quick_fact` know this type of array, and this dtype as its framework spells it."""
     if type(array) is np.ndarray:
-        _frameworks[type(array)] = "numpy"
+        _frameworks[type(array)] = _NUMPY
     elif isinstance(array, SchedulerArray):
-        _frameworks[type(array)] = "gpusched"
+        _frameworks[type(array)] = _GPUSCHED
     elif is_a(array, "cupy", "ndarray"):
-        _frameworks[type(array)] = "cupy"
+        _frameworks[type(array)] = _CUPY
     elif is_a(array, "torch", "Tensor"):
-        _frameworks[type(array)] = "torch"
+        _frameworks[type(array)] = _TORCH
     else:
         return
     _facts_by_dtype[array.dtype] = facts

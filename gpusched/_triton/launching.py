@@ -19,27 +19,64 @@ MAX_SPECIALIZATIONS = 256
 """So many are remembered for one kernel. The oldest is forgotten, and can then be unloaded."""
 
 
-def specialize(
-    function: TritonFunction, args: tuple[Any, ...], place: Place
-) -> tuple[Specialization, tuple[Any, ...]]:
-    """The code that suits these arguments, and the arguments with any defaults filled in."""
-    if len(args) != len(function.parameters):
-        args = _with_defaults(function, args)
+class Specializer:
+    """Chooses the code for each launch of one function. Several threads may use it at once."""
 
-    facts = _facts_of(function, args, place)
-    keywords = function.keywords
-    if function.heuristics:
-        keywords = _with_heuristics(function, args)
-        facts += [_constant_fact(keywords[name]) for name in function.heuristics]
+    __slots__ = ("_function", "_has_heuristics", "_is_constexpr", "_last", "known")
 
-    known, key = function.specializations, tuple(facts)
-    chosen: Specialization | None = known.get(key)
-    if chosen is None:
+    def __init__(self, function: TritonFunction) -> None:
+        self._function = function
+        self._is_constexpr = tuple([parameter.is_constexpr for parameter in function.parameters])
+        self._has_heuristics = bool(function.heuristics)
+        self._last: tuple[Any, Any] = (None, None)  # some facts, and what they chose
+        self.known: dict[Hashable, Specialization] = {}
+
+    def completed(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments, with any defaults filled in."""
+        return (
+            args if len(args) == len(self._is_constexpr) else _with_defaults(self._function, args)
+        )
+
+    def choose(self, args: tuple[Any, ...], place: Place) -> Specialization:
+        facts: list[Hashable] = []
+        for position, argument in enumerate(args):
+            is_constexpr = self._is_constexpr[position]
+            fact = _constant_fact(argument) if is_constexpr else quick_fact(argument)
+            facts.append(self._full_fact(position, argument, place) if fact is None else fact)
+
+        keywords = None
+        if self._has_heuristics:
+            keywords = _with_heuristics(self._function, args)
+            facts += [_constant_fact(keywords[name]) for name in self._function.heuristics]
+
+        last_facts, chosen = self._last
+        if facts != last_facts:
+            chosen = self.known.get(tuple(facts)) or self._add(args, facts, keywords)
+            self._last = facts, chosen
+        return chosen  # type: ignore[no-any-return]
+
+    def _full_fact(self, position: int, argument: object, place: Place) -> str:
+        parameter = self._function.parameters[position]
+        what = f"{self._function.name}: argument {position + 1} ({parameter.name})"
+        return full_fact(argument, parameter, place, what)
+
+    def _add(
+        self, args: tuple[Any, ...], facts: list[Hashable], keywords: dict[str, Any] | None
+    ) -> Specialization:
+        function = self._function
         _check_constants(function, args)
-        chosen = known[key] = Specialization(function, args, facts, keywords)
-        for oldest in list(known)[:-MAX_SPECIALIZATIONS]:
-            known.pop(oldest, None)  # another thread may be doing the same
-    return chosen, args
+        chosen = Specialization(function, args, facts, keywords or function.keywords)
+        self.known[tuple(facts)] = chosen
+        for oldest in list(self.known)[:-MAX_SPECIALIZATIONS]:
+            self.known.pop(oldest, None)
+        return chosen
+
+
+def specializer_of(function: TritonFunction) -> Specializer:
+    specializer: Specializer | None = function.specializer
+    if specializer is None:
+        specializer = function.specializer = Specializer(function)
+    return specializer
 
 
 def check_sizes(kernel: Kernel, grid: object, block: object, total: object, shared: object) -> None:
@@ -59,25 +96,12 @@ def check_sizes(kernel: Kernel, grid: object, block: object, total: object, shar
 
 def count_programs(chosen: Specialization, args: tuple[Any, ...], grid: Any) -> Dim3:
     """The grid as Triton means it. It may be a function of the arguments and constants."""
-    name = chosen.function.name
     if callable(grid):
-        grid = _ask(grid, chosen.constants | _by_name(chosen.function, args), name, "grid")
+        meta = chosen.constants | _by_name(chosen.function, args)
+        grid = _ask(grid, meta, chosen.function.name, "grid")
     if type(grid) is tuple and len(grid) == 1:
         (grid,) = grid
-    return (grid, 1, 1) if type(grid) is int else as_dim3(grid, f"{name}: grid")
-
-
-def _facts_of(function: TritonFunction, args: tuple[Any, ...], place: Place) -> list[Hashable]:
-    facts: list[Hashable] = []
-    parameters = function.parameters
-    for position, argument in enumerate(args):
-        parameter = parameters[position]
-        fact = _constant_fact(argument) if parameter.is_constexpr else quick_fact(argument)
-        if fact is None:
-            what = f"{function.name}: argument {position + 1} ({parameter.name})"
-            fact = full_fact(argument, parameter, place, what)
-        facts.append(fact)
-    return facts
+    return (grid, 1, 1) if type(grid) is int else as_dim3(grid, f"{chosen.function.name}: grid")
 
 
 def _constant_fact(value: object) -> Hashable:

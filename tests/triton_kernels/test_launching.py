@@ -171,3 +171,12 @@ async def test_an_array_that_has_only_dlpack(cpu):
     assert (y == 2).all()
     with pytest.raises(gpusched.ArgumentError, match="cannot wait for an array's address"):
         await cpu.load(twice, Opaque(x), y, 4)
+
+
+async def test_inside_a_call_with_scratch(sched):
+    kernel = Kernel.from_triton(functions.increment_tiles, TILE=32)
+    x, y = await sched.zeros((32, 32), "float32"), await sched.zeros((32, 32), "float32")
+    await sched.call(
+        lambda *arrays: gpusched.current_stream().launch(kernel, *arrays, 32, 32, grid=1), x, y
+    )
+    assert (await sched.to_host(y) == 1).all()

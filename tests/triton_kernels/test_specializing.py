@@ -12,6 +12,7 @@ import triton.language as tl
 
 import gpusched
 from gpusched import Batch, Kernel
+from gpusched._triton.launching import MAX_SPECIALIZATIONS, Specializer
 from triton_kernels import functions
 
 pytestmark = pytest.mark.anyio
@@ -200,10 +201,18 @@ async def test_a_batch_follows_a_tensor_that_has_moved_off_its_alignment(sched):
     assert whole.tolist() == [2] * 16 + [1] + [2] * 16 + [1] * 7
 
 
-async def test_ever_new_constants_are_not_all_remembered():
-    from gpusched._triton.launching import MAX_SPECIALIZATIONS, specialize
-
-    function = Kernel.from_triton(functions.twice)._triton
+def test_ever_new_constants_are_not_all_remembered():
+    specializer = Specializer(Kernel.from_triton(functions.twice)._triton)
     for block in range(MAX_SPECIALIZATIONS + 10):
-        specialize(function, (None, None, 5, block), None)
-    assert len(function.specializations) == MAX_SPECIALIZATIONS
+        specializer.choose((None, None, 5, block), None)
+    assert len(specializer.known) == MAX_SPECIALIZATIONS
+
+
+async def test_a_batchs_parameters_choose_its_code_anew_on_each_run(sched):
+    batch = Batch()
+    y, n = batch.parameter("y"), batch.parameter("n")
+    batch.launch(twice, await sched.to_device(np.ones(64, "float32")), y, n, grid=1)
+    for start, length in (0, 16), (0, 5), (1, 16), (0, 1), (0, 16):
+        out = await sched.zeros(64, "float32")
+        await sched.launch(batch, out[start:], length)
+        assert np.flatnonzero(await sched.to_host(out)).tolist() == [*range(start, start + length)]

@@ -10,7 +10,7 @@ from ..._describe.access import write
 from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.kernel import Kernel
 from ..._guard.arrays import NeedsExport, Place
-from ..._triton.launching import check_sizes, count_programs, specialize
+from ..._triton.launching import check_sizes, count_programs, specializer_of
 from ..device.kernels import LoadedKernel
 from ..device.loader import NeedsLoading
 from ..memory.memory import Memory
@@ -32,7 +32,9 @@ def ordinary_launch(
 ) -> LaunchRequest:
     kernel = request.kernel
     check_sizes(kernel, request.grid, request.block, request.total, request.shared)
-    chosen, args = specialize(kernel._triton, request.args, place)
+    specializer = specializer_of(kernel._triton)
+    args = specializer.completed(request.args)
+    chosen = specializer.choose(args, place)
     programs = count_programs(chosen, args, request.grid)
     entry = chosen.entry
     loaded = kernels.get(entry._key)
@@ -40,27 +42,28 @@ def ordinary_launch(
         raise NeedsLoading(entry)
 
     built = loaded.module.build  # type: ignore[attr-defined]
-    x, y, z = programs
-    if x <= 0 or y <= 0 or z <= 0:  # with a zero there is no work, and the validator has the rest
-        grid, total = (None, 0) if min(programs) == 0 else (programs, None)
-    else:
-        x *= built.blocks_per_program
-        grid, total = x if y == 1 and z == 1 else (x, y, z), None
-
-    passed = [args[position] for position in chosen.positions]
-    passed.append(_scratch(request, built, programs, memory) if built.scratch_bytes else None)
-    passed.append(None)  # for Triton's profiler
     attrs = kernel._attrs if request.attrs is None else request.attrs
-    if built.has_attributes:
-        attrs = built.attributes(attrs)
-    return LaunchRequest(
-        entry, tuple(passed), grid, None, total, built.shared_bytes, attrs, request.touches
-    )
+    x, y, z = programs
+    scratch = None
+    grid: Any
+    if built.needs_more:
+        x, attrs = x * built.blocks_per_program, built.attributes(attrs)
+        scratch = _scratch(request, built, programs, memory)
+    if y == 1 and z == 1 and x != 0:
+        grid, total = x, None
+    else:  # with a zero there is no work, and the validator refuses what is negative
+        grid, total = (None, 0) if min(programs) == 0 else ((x, y, z), None)
+
+    positions = chosen.positions
+    if len(positions) != len(args):
+        args = tuple([args[position] for position in positions])
+    args += (scratch, None)  # the second is for Triton's profiler
+    return LaunchRequest(entry, args, grid, None, total, built.shared_bytes, attrs, request.touches)
 
 
 def _scratch(request: LaunchRequest, built: Any, programs: Any, memory: Memory) -> object:
     x, y, z = programs
-    if min(programs) <= 0:
+    if min(programs) <= 0 or not built.scratch_bytes:
         return None
     nbytes, scratch = built.scratch_bytes * x * y * z, request.scratch
     if scratch is None or scratch.nbytes < nbytes:
@@ -78,8 +81,9 @@ def kernel_to_load(kernel: Kernel, args: tuple[Any, ...], place: Place) -> Kerne
         return kernel
     if not args and kernel._triton.needs_arguments():
         raise _cannot_load(kernel, "needs example arguments. Write `sched.load(kernel, *args)`")
+    specializer = specializer_of(kernel._triton)
     try:
-        return specialize(kernel._triton, args, place)[0].entry
+        return specializer.choose(specializer.completed(args), place).entry
     except NeedsExport:
         problem = "cannot wait for an array's address. Pass an array that is ready"
         raise _cannot_load(kernel, problem) from None
