@@ -27,6 +27,7 @@ TARGETS = [
     (CALL, OURS, "CuPy RawKernel", "≤", 0.35),
     (CALL, "gpusched, PyTorch tensors", "torch.add(out=)", "≤", 0.5),
     (CALL, "gpusched, Triton kernel", "Triton", "≤", 0.6),
+    ("the model, requests/s", "gpusched, graphed", "eight graphs by hand", "≥", 1),
     ("16 threads, launches/s", "BlockingScheduler", "CuPy, a stream each", "≥", 0.8),
     *((VARIED, name, "plain", "≤", 1.5) for name in VARIATIONS),
     (VARIED, "plain", "Prometheus on", "≥", 0.7),

@@ -20,6 +20,7 @@ USUAL_PARTS = (
     "serving",
     "sharing",
     "launching",
+    "graphs",
     "threads",
     "varying",
     "decoding",

@@ -28,6 +28,7 @@ from ._describe.kernel import Kernel, Module
 from ._describe.ptx import ptx_header
 from ._describe.states import LaunchState
 from ._describe.tensor_map import tensor_map
+from ._graphed.wrapper import graphed
 from ._run.calls.current_stream import current_stream
 from ._run.handle import Launch
 from ._run.memory.array import DeviceArray
@@ -73,6 +74,7 @@ __all__ = [
     "ValidationError",
     "accumulate",
     "current_stream",
+    "graphed",
     "list_devices",
     "pointer",
     "ptx_header",

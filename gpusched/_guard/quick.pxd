@@ -21,6 +21,7 @@ cdef class QuickReader:
 
     cdef void begin(self) noexcept
     cdef Span span(self, array, AcceptedDtypes dtypes, int access)
+    cdef void follow(self, bint cupy, bint torch) noexcept
     cdef tuple producers(self)
     cdef tuple _follow(self, tuple producers, address_t handle, stream, caller)
     cdef finish(self, list spans)

@@ -61,6 +61,11 @@ class QuickReader:
             return self._own.span(array, dtypes, access)
         return None
 
+    def follow(self, cupy: bool, torch: bool) -> None:
+        """Have `producers` give these frameworks' streams, whatever arrays have been read."""
+        self._uses_cupy |= cupy
+        self._uses_torch |= torch
+
     def producers(self) -> tuple[Producer, ...] | None:
         producers: tuple[Producer, ...] | None = ()
         if not (self._uses_cupy or self._uses_torch or self._own.saw_exported):

@@ -11,6 +11,8 @@ from functools import partial
 from typing import Any
 
 from .._describe.errors import DeviceFault, GpuSchedError, SchedulerClosed, renewed
+from .._graphed.streams import is_captured_by_another
+from .._graphed.wrapper import invocation_of
 from .._guard.arrays import Place
 from .._plan.capacity import Capacity
 from .._plan.graph.graph import Graph
@@ -39,6 +41,7 @@ from .submit.admission import Admission
 from .submit.calls import CallRequest
 from .submit.compose import Composer
 from .submit.direct import DirectLauncher
+from .submit.graphed import GraphedCalls, GraphedRequest
 from .submit.waiting import Waiting
 
 logger = logging.getLogger("gpusched")
@@ -72,7 +75,7 @@ class Session:
             is_gpu,
             backend.name,
             backend.pointer_info,
-            backend.is_capturing,
+            partial(is_captured_by_another, backend.is_capturing),
             backend.is_foreign,
             backend.encode_tensor_map,
             getattr(device.pump, "copies_rows", False),
@@ -126,6 +129,8 @@ class Session:
         for thread in self._call_threads:
             thread.launch = DirectLauncher(thread, self.loader, self.memory, place, info).launch
 
+        self.graphed = GraphedCalls(device, place, self.memory, home, workers, quiet.wait)
+
         self.fault: DeviceFault | None = None
         self.broken: Future[DeviceFault] = Future(loop)
         self._closing = Closing(loop)
@@ -158,8 +163,10 @@ class Session:
         if stalled_after is not None:
             statistics.check_progress(self.engine.ledger, stalled_after)
 
-    def call_request(self, function: object, args: tuple[Any, ...], touches: object) -> CallRequest:
+    def call_request(self, function: object, args: tuple[Any, ...], touches: object) -> object:
         self.client.check_open()
+        if (invocation := invocation_of(function, args)) is not None:
+            return GraphedRequest(invocation, touches, self.graphed)
         return CallRequest(function, args, touches, self.place, self.backend.runs_calls)
 
     async def drain(self) -> None:
@@ -299,6 +306,7 @@ class Session:
             with self.backend.attached():
                 for thread in self._call_threads:
                     thread.close()
+                self.graphed.close()
                 self.loader.close()
                 self.memory.close()
         finally:

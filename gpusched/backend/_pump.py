@@ -17,6 +17,8 @@ class Opcode:
     """`(COPY, destination, source, nbytes)`"""
     ZERO: Final = 2
     """`(ZERO, address, nbytes)`"""
+    GRAPH: Final = 3
+    """`(GRAPH, handle)`, of a `CUgraphExec`. Only for a pump whose `launches_graphs` is true."""
     COPY_ROWS: Final = 4
     """`(COPY_ROWS, destination, source, width, height, destination_pitch, source_pitch)`
 

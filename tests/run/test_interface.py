@@ -20,7 +20,7 @@ PUBLIC = {
         LaunchCancelled LaunchEvent LaunchState MemoryKind Module OutOfMemory Overloaded PointerInfo
         QueueFull QueueTimeout Scheduler SchedulerClosed Share Statistics UnsupportedFeature
         BlockingScheduler ValidationCode ValidationError accumulate current_stream
-        list_devices pointer ptx_header read readwrite
+        graphed list_devices pointer ptx_header read readwrite
         strided tensor_map unordered write""",
     gpusched.backend: """
         API_VERSION LEGACY_STREAM Backend Capability Command Image JitOptions LaunchRecord

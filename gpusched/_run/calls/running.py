@@ -5,15 +5,16 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
-from ..._describe.access import READ
+from ..._describe.access import READ, READWRITE
 from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..._guard.arrays import ArrayView, Place
-from ..._guard.views import LEGACY_STREAM
+from ..._guard.views import LEGACY_STREAM, SchedulerArray
 from ..memory.allocation import Allocation, Export
 from ..work.call import Call
 
@@ -37,6 +38,7 @@ class RunningCall:
         self.launch = launch
         self._follow = follow
         self.thread_id: int | None = threading.get_ident()  # None once the function has returned
+        self.captured: list[object] | None = None  # what a capture's launches need kept
         self._lent: set[Allocation] = set()
         self._described: dict[int, weakref.ref[Any]] = {}
         self._references = _reference_counts(call.own_arrays)
@@ -44,6 +46,20 @@ class RunningCall:
     def hold(self, held: object) -> None:
         """Keep it until the call's work has finished."""
         self.call.held.append(held)
+
+    @contextmanager
+    def diverted(self, stream: int, arrays: Iterable[object]) -> Iterator[list[object]]:
+        """For a capture: launches go to `stream`, and may use `arrays` too."""
+        former = self.stream, self.call.declared
+        views = [array._view for array in arrays if isinstance(array, SchedulerArray)]
+        spans = [new_span(view.start, view.end, READWRITE, view.owner) for view in views if view]
+        self.stream, self.call.declared = stream, [*self.call.declared, *spans]
+        self.captured = []
+        try:
+            yield self.captured
+        finally:
+            self.stream, self.call.declared = former
+            self.captured = None
 
     def check_declared(self, spans: Iterable[Span], what: str) -> None:
         """The scheduler orders other work on its arrays, and can do so only if it knows of them."""

@@ -39,6 +39,7 @@ class ThreadedPump:
 
     def __init__(self, backend: Backend, *, timing: bool) -> None:
         self._backend = backend
+        self.launches_graphs = backend.runs_calls
         self._timing = timing
         self._last_ticket = self._reported = 0
         self._spins = False

@@ -17,6 +17,7 @@ from ..handle import Launch
 from ..work.base import StagedWork, Work
 from .calls import CallRequest
 from .compose import Composer
+from .graphed import GraphedRequest
 from .request import LaunchRequest, Prebuilt
 from .submission import Submission, new_submission
 from .transfers import NeedsDestination
@@ -71,9 +72,13 @@ class Admission:
     def compose(self, submission: Submission) -> Exception | None:
         """Make its work, or return what must be waited for first."""
         request = submission.request
-        work = (
-            request.compose() if type(request) is CallRequest else self._composer.compose(request)
-        )
+        work: Work | Exception
+        if type(request) is CallRequest:
+            work = request.compose()
+        elif type(request) is GraphedRequest:
+            work = request.compose(submission.account.part, not self._engine.capacity.waiting)
+        else:
+            work = self._composer.compose(request)
         if type(work) is NeedsDestination:
             submission.staged_bytes = work.staged_bytes
             # Its place comes first, so that a waiting caller holds no memory.

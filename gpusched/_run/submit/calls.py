@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..._guard.arrays import (
     UNORDERED,
     NeedsExport,
     Place,
+    Producer,
     Usage,
     access_to,
     check_producer,
@@ -51,12 +52,7 @@ class CallRequest:
         self.name = _checked_name(function)
         self.place = place
         self.runs_on_stream = runs_on_stream  # or else after its predecessors have finished
-        if not isinstance(touches, tuple | list):
-            raise ArgumentError(
-                f"{self.name}: touches must be a list of arrays, not {type(touches).__name__}. "
-                "Write touches=[x].",
-                code=ValidationCode.ARGUMENT_TYPE,
-            )
+        check_touches(self.name, touches)
         self.function = function
         found = leaves(args)
         self.args = tuple(map(unwrapped, args)) if Marked in map(type, found) else args
@@ -108,7 +104,10 @@ class CallRequest:
                 usable = READWRITE if access == UNORDERED else access
                 declared.append(new_span(view.start, view.end, usable, view.owner))
 
-        producers = dict([*usage.producers, *self._callers_streams(place)])
+        theirs = callers_streams(
+            self.caller.torch_stream, self.caller.cupy_stream, place, self.name
+        )
+        producers = dict([*usage.producers, *theirs])
         call = Call(self.name, self.function, self.args, usage.spans, tuple(producers.items()))
         call.caller, call.declared, call.own_arrays = self.caller, declared, own_arrays
         call.kind = self.name, _identity_of(self.function)
@@ -121,15 +120,26 @@ class CallRequest:
             call.gate = gate, waits_on_host
         return call
 
-    def _callers_streams(self, place: Place) -> Iterator[tuple[int, object]]:
-        """The function may use arrays that it was not passed, such as a model's weights."""
-        torch_stream, cupy_stream = self.caller.torch_stream, self.caller.cupy_stream
-        producers = [] if torch_stream is None else [producer_of(torch_stream, None)]
-        if cupy_stream is not None:
-            producers.append(producer_of(cupy_stream.ptr, cupy_stream))
-        for producer in producers:
-            check_producer(producer, place, f"{self.name}: the call")
-            yield producer
+
+def check_touches(name: str, touches: object) -> None:
+    if not isinstance(touches, tuple | list):
+        raise ArgumentError(
+            f"{name}: touches must be a list of arrays, not {type(touches).__name__}. "
+            "Write touches=[x].",
+            code=ValidationCode.ARGUMENT_TYPE,
+        )
+
+
+def callers_streams(
+    torch_stream: int | None, cupy_stream: Any, place: Place, name: str
+) -> list[Producer]:
+    """The function may use arrays that it was not passed, such as a model's weights."""
+    producers = [] if torch_stream is None else [producer_of(torch_stream, None)]
+    if cupy_stream is not None:
+        producers.append(producer_of(cupy_stream.ptr, cupy_stream))
+    for producer in dict(producers).items():
+        check_producer(producer, place, f"{name}: the call")
+    return producers
 
 
 def _checked_name(function: Any) -> str:

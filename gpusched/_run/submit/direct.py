@@ -63,6 +63,11 @@ class DirectLauncher:
             work.let_go()
             raise
         call.call.undo.append(work.let_go)
+        if call.captured is not None:
+            # The graph needs the code and any scratch memory. Each replay follows the producers.
+            scratch = [span.owner for span in work.spans if span not in spans]
+            call.captured += *self.kernels.values(), *filter(_is_ours, scratch)
+            work.producers = ()
         work.issue(self, call.stream, (), False)  # type: ignore[arg-type]
         if not call.place.is_gpu:  # the rest of the function runs on the host, and at once
             self._backend.record(call.stream, self._thread.scratch_event)
@@ -92,10 +97,16 @@ class DirectLauncher:
                 count = work.kernel.count_clusters(work.config)
                 work.kernel.remember_cluster_count(work.config, count)
             elif isinstance(work, NeedsScratch):
-                work.request.scratch = self._memory.empty_blocking((work.nbytes,), SCRATCH_DTYPE)
+                with self._backend.attached():  # which allows it during a capture
+                    scratch = self._memory.empty_blocking((work.nbytes,), SCRATCH_DTYPE)
+                work.request.scratch = scratch
             else:
                 request = request.converted(lambda args: export(args, call.place, call.stream))
         return work
+
+
+def _is_ours(owner: object) -> bool:
+    return type(owner) is Allocation
 
 
 def _own_arrays(request: LaunchRequest) -> Iterator[DeviceArray]:

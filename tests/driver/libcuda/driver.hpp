@@ -58,6 +58,7 @@ struct Stream {
   bool is_destroyed = false;
   bool is_capturing = false;
   bool capture_is_spoiled = false;
+  Handle captured = 0;  // the graph that takes its kernels, after cuStreamBeginCapture
 };
 
 struct Event {

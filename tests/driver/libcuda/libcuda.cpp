@@ -31,6 +31,8 @@ EXPORT int cuGetProcAddress_v2(const char* symbol, void** function, int, u64, in
       ENTRY(cuOccupancyMaxActiveClusters), ENTRY(cuGraphCreate), ENTRY(cuGraphDestroy),
       ENTRY(cuGraphAddKernelNode), ENTRY(cuGraphInstantiateWithFlags),
       ENTRY(cuGraphExecKernelNodeSetParams), ENTRY(cuGraphExecDestroy), ENTRY(cuGraphLaunch),
+      ENTRY(cuStreamBeginCapture), ENTRY(cuStreamEndCapture), ENTRY(cuGraphGetNodes),
+      ENTRY(cuGraphNodeGetType),
       ENTRY(cuDeviceGetDevResource), ENTRY(cuDevSmResourceSplitByCount),
       ENTRY(cuDevResourceGenerateDesc), ENTRY(cuGreenCtxCreate), ENTRY(cuGreenCtxDestroy),
       ENTRY(cuGreenCtxGetDevResource), ENTRY(cuGreenCtxStreamCreate),

@@ -241,8 +241,21 @@ inline Step running_of(const Node& node) {
   return {attempt, true};
 }
 
+inline int capture_launch(const Stream& stream, const NodeParams& params) {
+  Graph& graph = driver.graphs.at(stream.captured);
+  Node node;
+  if (int code = describe(params, node)) return code;
+  node.launch.multiprocessors = multiprocessors_of(stream.partition);
+  if (!graph.empty()) node.after = {graph.rbegin()->first};
+  graph[driver.new_handle()] = node;
+  return kSuccess;
+}
+
 inline int cuLaunchKernelEx(const LaunchConfig* config, Handle function, void** arguments, void**) {
   ENTER(kContext);
+  auto found = driver.streams.find(config->stream);
+  if (found != driver.streams.end() && found->second.captured)
+    return capture_launch(found->second, {function, config->geometry, arguments});
   USE_STREAM(stream, config->stream);
   Node node;
   if (int code = describe({function, config->geometry, arguments}, node)) return code;
@@ -279,6 +292,36 @@ inline int cuGraphCreate(Handle* graph, unsigned) {
   driver.graphs[*graph = driver.new_handle()];
   return kSuccess;
 }
+
+inline int cuStreamBeginCapture(Handle handle, int) {
+  ENTER(kContext);
+  USE_STREAM(stream, handle);
+  stream.is_capturing = true;
+  driver.graphs[stream.captured = driver.new_handle()];
+  return kSuccess;
+}
+
+inline int cuStreamEndCapture(Handle handle, Handle* graph) {
+  ENTER(kContext);
+  FIND(stream, streams, handle);
+  if (!stream.captured) return kInvalidValue;
+  *graph = std::exchange(stream.captured, 0);
+  stream.is_capturing = false;
+  if (!std::exchange(stream.capture_is_spoiled, false)) return kSuccess;
+  driver.graphs.erase(*graph);
+  return kCaptureUnsupported;
+}
+
+inline int cuGraphGetNodes(Handle handle, Handle* nodes, std::size_t* count) {
+  ENTER(kContext);
+  FIND(graph, graphs, handle);
+  *count = graph.size();
+  if (nodes)
+    for (auto& [node, _] : graph) *nodes++ = node;
+  return kSuccess;
+}
+
+inline int cuGraphNodeGetType(Handle, int* type) { return *type = 0, kSuccess; }  // a kernel
 
 inline int cuGraphDestroy(Handle handle) {
   ENTER(kContext);

@@ -1,0 +1,87 @@
+"""Results for replays to come, allocated ahead on a worker, since allocating can block."""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import partial
+from typing import Any
+
+from ..._describe.errors import GpuSchedError
+from ..._graphed.arrays import ArrayMaker
+from ..._graphed.recording import Recording
+from ..._graphed.results import Fresh, Results
+from ..._graphed.streams import current_streams
+from ..aio.future import Future
+from ..aio.workers import Workers
+
+MOST_AT_ONCE = 128
+MOST_BYTES_AT_ONCE = 8 << 20
+MOST_STREAMS = 8  # for which one recording keeps results
+
+
+class Spares:
+    """One recording's, for callers on one stream of PyTorch's and one of CuPy's.
+
+    The memory comes from the pools of those streams. A replay that follows them may write it, and
+    its caller may use and drop the result there with no further care. For the loop's thread only.
+    """
+
+    def __init__(
+        self,
+        results: Results,
+        maker: ArrayMaker,
+        workers: Workers,
+        torch_stream: int | None,
+        cupy_stream: Any,
+    ) -> None:
+        self._results = results
+        self._maker = maker
+        self._workers = workers
+        self._streams = torch_stream, cupy_stream
+        self._ready: deque[Fresh] = deque()
+        self._refill: Future[list[Fresh]] | None = None
+        self._count = 1  # in the last refill. Each doubles it, so a rare caller costs little
+        nbytes = sum(block.nbytes for block in results.blocks)
+        self._most = max(1, min(MOST_AT_ONCE, MOST_BYTES_AT_ONCE // max(nbytes, 1)))
+
+    def take(self) -> Fresh | None:
+        """None if there is none yet. `wait` then gives one."""
+        if not self._results.blocks:
+            return self._results.allocate(self._maker, 1)[0]
+        fresh = self._ready.popleft() if self._ready else None
+        if len(self._ready) < self._count and self._refill is None:
+            self._count = min(2 * self._count, self._most)
+            self._refill = self._workers.start(partial(self._allocate, self._count), self._refilled)
+        return fresh
+
+    async def wait(self) -> Fresh:
+        while (fresh := self.take()) is None:
+            assert self._refill is not None
+            await self._refill.result()
+        return fresh
+
+    def _allocate(self, count: int) -> list[Fresh]:
+        with current_streams(self._maker.place.device, *self._streams):
+            return self._results.allocate(self._maker, count)
+
+    def _refilled(self, made: list[Fresh], error: GpuSchedError | None) -> None:
+        self._refill = None
+        if error is None:
+            self._ready += made
+            made.clear()  # the future's waiters must not keep other callers' results
+
+
+def spares_for(
+    recording: Recording,
+    maker: ArrayMaker,
+    workers: Workers,
+    torch_stream: int | None,
+    cupy_stream: Any,
+) -> Spares:
+    known, key = recording.spares, (torch_stream, cupy_stream and cupy_stream.ptr)
+    spares: Spares | None = known.get(key)
+    if spares is None:
+        spares = known[key] = Spares(recording.results, maker, workers, torch_stream, cupy_stream)
+        if len(known) > MOST_STREAMS:
+            del known[next(iter(known))]
+    return spares
