@@ -7,6 +7,7 @@ from time import perf_counter
 import anyio
 import cupy
 import numpy as np
+import watchdog
 from awaiting import heartbeat
 from workload import MS, add, c_loop, median_of, percentile, raw_add, raw_spin, spin
 
@@ -100,10 +101,16 @@ async def fairness(results):
         results["share of launches at 10:1 load, %"][tenant] = 100 * count / served.total()
 
 
-async def pipeline(results):
+async def pipeline(results, idle_seconds=0):
     row, n = results["64 MiB upload, kernel, download: ms a request"], PIPELINE_ELEMENTS
     source = np.random.default_rng(0).random(n, "float32")
     requests = [(source + index, np.ones(n, "float32")) for index in range(PIPELINE_REQUESTS)]
+
+    def verify():
+        for upload, download in requests:
+            if not np.array_equal(download, 2 * upload):
+                raise AssertionError("wrong output")
+            download.fill(np.nan)
 
     async def timed(run):
         async def measure():
@@ -112,10 +119,7 @@ async def pipeline(results):
             return (perf_counter() - start) / len(requests) * 1e3
 
         figure = await median_of(measure)
-        for upload, download in requests:
-            if not np.array_equal(download, 2 * upload):
-                raise AssertionError("wrong output")
-            download.fill(np.nan)
+        verify()
         return figure
 
     x, y = cupy.empty(n, "float32"), cupy.empty(n, "float32")
@@ -145,6 +149,13 @@ async def pipeline(results):
         row["gpusched"] = await timed(concurrent)
         lag = results["worst loop lag in that pipeline, ms"]
         lag["gpusched"], lag["gpusched, first run"] = max(lags[1:]), lags[0]
+        if idle_seconds:
+            for _ in range(idle_seconds):
+                watchdog.progress()
+                await anyio.sleep(1)
+            await concurrent()
+            verify()
+            lag[f"gpusched, after {idle_seconds} s idle"] = lags[-1]
 
 
 def measure(results):

@@ -165,7 +165,8 @@ def _plan_rows(
     if rows.command_count() > MOST_COMMANDS:
         raise ArgumentError(
             f"{name}: with these strides it would take {rows.command_count()} separate copies, "
-            f"and the limit is {MOST_COMMANDS}. Copy it in parts, or gather it with a kernel.",
+            f"and the limit is {MOST_COMMANDS}. Copy it in parts, or gather it with a kernel. A "
+            "reversed view can go by way of a NumPy array.",
             code=ValidationCode.ARRAY_LAYOUT,
             requested=rows.command_count(),
             limit=MOST_COMMANDS,

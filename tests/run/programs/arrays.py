@@ -1,6 +1,7 @@
 """The memory that programs work on, and the ways in which they pass parts of it."""
 
 import ctypes
+import threading
 import weakref
 
 import numpy as np
@@ -107,6 +108,29 @@ class OnHost(Array):
         return self._array[self._slice(view)]
 
 
+class Pinned(Array):
+    """Host memory that is used in place, and so behaves as the device's does.
+
+    Its parts are known to the scheduler only by their addresses.
+    """
+
+    async def fill(self, contents):
+        self._array = await self.program.sched.pinned(self.size, "uint32")
+        self._array[:] = contents
+        self.address = self._array.ctypes.data
+        self._earlier_threads = set(threading.enumerate())
+
+    def part(self, view):
+        return self.memory()[self._slice(view)]
+
+    def close(self):
+        """It has outlived its scheduler. Once it is dropped, a thread frees it and then ends."""
+        del self._array
+        for thread in set(threading.enumerate()) - self._earlier_threads:
+            if thread.name == "gpusched-exports":
+                thread.join(self.program.patience)
+
+
 class Wrapped(Array):
     """Host memory that outlives every object through which the scheduler is given it."""
 
@@ -126,6 +150,7 @@ ARRAYS = {  # "host" in a name tells the replay that the array is staged
     "device0": OnDevice,
     "device1": OnDevice,
     "movable": Movable,
+    "pinned": Pinned,
     "host0": OnHost,
     "host1": Wrapped,
 }

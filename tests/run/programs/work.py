@@ -97,7 +97,8 @@ class Copy(Work):
 
     def choose_steps(self):
         def is_allowed(source, target):
-            return source.array != target.array and not (source.is_host and target.is_host)
+            on_host = [view.is_host or view.array == "pinned" for view in (source, target)]
+            return source.array != target.array and not all(on_host)
 
         return [self.new_step(["copy"], is_allowed)]
 
