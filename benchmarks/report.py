@@ -42,7 +42,17 @@ TARGETS = [
     ("share of launches at 10:1 load, %", "light tenant", None, "≥", 45),
     ("share of launches at 10:1 load, %", "heavy tenant", None, "≥", 45),
     ("64 MiB upload, kernel, download: ms a request", "sequential CuPy", OURS, "≥", 1.5),
-    ("worst loop lag in that pipeline, ms", OURS, None, "≤", 5),
+    *(
+        ("worst loop lag in that pipeline, ms", name, None, "≤", 5)
+        for name in (OURS, "gpusched, first run", "gpusched, after 60 s idle")
+    ),
+    ("128-byte NumPy array, 64 tasks: a second", OURS, "pinned copies by hand", "≥", 1),
+    ("128-byte NumPy array: round trip, µs", OURS, "pinned copies by hand", "≤", 1.5),
+    *(
+        ("64 MiB upload from pinned memory, ms", f"gpusched, from {source}", "CuPy", "≤", 1.1)
+        for source in ("sched.pinned", "CuPy's pinned array")
+    ),
+    ("1,000 tasks on NumPy arrays, from the first request", "longest collection, ms", None, "≤", 5),
     ("a short tenant: p99, ms", OURS, "a stream and a semaphore each", "≤", 1.2),
     ("the long tenant meanwhile, kernels/s", OURS, "a stream and a semaphore each", "≥", 0.95),
     *(

@@ -25,8 +25,9 @@ USUAL_PARTS = (
     "varying",
     "decoding",
     "calling",
+    "host",
 )
-PARTS = (*USUAL_PARTS, "endurance")
+PARTS = (*USUAL_PARTS, "endurance", "idleness")
 
 
 def main():
