@@ -82,7 +82,8 @@ async def test_a_measured_call_that_cannot_be_in_time_never_starts(sched, device
     await run_for(0.3, sched, device)
     device.hold()
     await sched.submit(mark, 1, grid=1)
-    late = await sched.submit_call(marking, 2, finish_within=0.1)
+    assert (await sched.submit_call(marking, 1, finish_within=0.1)).state != "failed"
+    late = await sched.submit_call(marking, 0, finish_within=0.1)
     assert late.state == "failed"
     assert isinstance(await error_of(late), gpusched.QueueTimeout)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..._describe.spans import Span
@@ -66,8 +67,12 @@ class Call(Work):
         self._claim: threading.Lock | None = None
 
     def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
-        sizes = tuple([span.end - span.start for span in self.spans])
-        return forecasts.of_library_code(self.kind, hash(sizes), part)
+        given, function = self.args, self.function
+        if isinstance(function, partial):
+            given += (*function.args, *function.keywords.values())
+        sizes = [span.end - span.start for span in self.spans]
+        numbers = [each for each in given if type(each) is int or type(each) is float]
+        return forecasts.of_library_code(self.kind, hash((*sizes, *numbers)), part)
 
     def new_claim(self) -> threading.Lock:
         self._claim = threading.Lock()
