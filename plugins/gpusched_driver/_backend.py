@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -50,6 +51,8 @@ class DriverBackend(Backend):
         self._is_native = is_built and pump != "threaded"
         self._folding = folding
         self._may_print = False
+        self._serials = itertools.count()
+        self._kernels: dict[int, int] = {}  # a serial for each function, since handles are reused
         self._current_context: Callable[[], int] | None = None
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -97,7 +100,9 @@ class DriverBackend(Backend):
         check(driver.cuModuleUnload(module))
 
     def find_function(self, module: Any, symbol: str) -> tuple[Any, Mapping[str, int]]:
-        return _modules.find_function(module, symbol, self._device)
+        function, attributes = _modules.find_function(module, symbol, self._device)
+        self._kernels[int(function)] = next(self._serials)
+        return function, attributes
 
     def find_variable(self, module: Any, symbol: str) -> tuple[int, int]:
         address, nbytes = check(driver.cuModuleGetGlobal(module, symbol.encode()))
@@ -112,6 +117,7 @@ class DriverBackend(Backend):
         offsets = [offset for offset, _ in spec.layout]
         native = make_plan(
             int(function),
+            self._kernels[int(function)],
             spec.grid,
             spec.block,
             spec.shared_bytes,

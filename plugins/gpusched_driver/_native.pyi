@@ -4,6 +4,7 @@ from gpusched.backend import Command
 
 def make_plan(
     function: int,
+    kernel: int,
     grid: tuple[int, int, int],
     block: tuple[int, int, int],
     shared_bytes: int,

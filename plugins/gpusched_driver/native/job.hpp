@@ -30,6 +30,7 @@ struct alignas(kCacheLine) Plan {  // apart from its reference count, which the 
 
   const std::uint64_t id = ++count;  // unlike an address, never reused
   Handle function = nullptr;
+  std::uint64_t kernel = 0;  // stands for `function`, whose handle a later module may be given
   Geometry geometry{};
   std::vector<std::size_t> offsets;
   std::string attributes;

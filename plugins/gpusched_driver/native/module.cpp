@@ -98,12 +98,13 @@ PyObject* make_plan(PyObject*, PyObject* args) {
   return guarded([&] {
     auto plan = std::make_shared<Plan>();
     auto& [grid, block, shared_bytes] = plan->geometry;
-    PyObject *function, *offsets, *attributes;
-    if (!PyArg_ParseTuple(args, "O(III)(III)IOO|pp", &function, grid, grid + 1, grid + 2, block,
-                          block + 1, block + 2, &shared_bytes, &offsets, &attributes,
+    PyObject *function, *kernel, *offsets, *attributes;
+    if (!PyArg_ParseTuple(args, "OO(III)(III)IOO|pp", &function, &kernel, grid, grid + 1, grid + 2,
+                          block, block + 1, block + 2, &shared_bytes, &offsets, &attributes,
                           &plan->prints, &plan->launches_kernels))
       throw PythonError{};
     plan->function = to_handle(function);
+    plan->kernel = to_integer(kernel);
     plan->offsets = to_integers<std::size_t>(offsets);
     plan->attributes = to_bytes(attributes);
     return PyCapsule_New(new SharedPlan(plan), nullptr,

@@ -76,6 +76,27 @@ def test_a_graph_can_go_back_to_arguments_that_it_had_before(bench):
     assert bench.log == [value for value in values for _ in range(10)]
 
 
+def resized(bench, threads):
+    plan = bench.plan("note", threads=threads)
+    return [bench.note(threads, plan)] * 8
+
+
+def test_ever_new_sizes_share_one_graph(fake):
+    with open_bench(fake, "native") as bench:
+        bench.finish(*(bench.submit(bench.a, *resized(bench, n)) for n in range(1, MANY)))
+        assert bench.log == [n for n in range(1, MANY) for _ in range(8)]
+    assert (fake["cuGraphInstantiateWithFlags"], fake["cuGraphLaunch"]) == (1, MANY - 3)
+
+
+def test_sizes_that_come_back_get_graphs_that_need_no_resizing(fake):
+    with open_bench(fake, "native") as bench:
+        jobs = [resized(bench, threads) for threads in (1, 2, 3)]
+        bench.finish(*(bench.submit(bench.a, *job) for job in jobs * 40))
+        updates = fake["cuGraphExecKernelNodeSetParams"]
+        bench.finish(*(bench.submit(bench.a, *job) for job in jobs))
+        assert fake["cuGraphExecKernelNodeSetParams"] == updates > 0
+
+
 def test_a_wait_across_streams_holds_in_the_middle_of_a_burst(bench, fake, folding):
     with fake.holding(bench.b):
         with burst(bench):
