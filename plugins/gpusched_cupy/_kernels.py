@@ -26,6 +26,10 @@ NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 ATTRIBUTE = struct.Struct("=i4xi60x")  # a CUlaunchAttribute's id, and its value as an int
 COOPERATIVE = 2
 
+_address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+    ("PyBytes_AsString", ctypes.pythonapi)
+)
+
 
 class LoadedKernel(cupy.RawKernel):  # type: ignore[misc]
     """A RawKernel that is handed its function, rather than compile or look one up."""
@@ -115,7 +119,7 @@ def split(arguments: bytes, offsets: tuple[int, ...]) -> list[Any]:
 
     One-element NumPy arrays would do the same, at four times the cost.
     """
-    base: int = ctypes.cast(arguments, ctypes.c_void_p).value  # type: ignore[arg-type, assignment]
+    base: int = _address_of(arguments)
     return [CPointer(base + offset) for offset in offsets]
 
 

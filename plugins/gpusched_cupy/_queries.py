@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -124,9 +125,17 @@ def is_capturing(stream: int) -> bool:
     return int(code) in CAPTURING or (not code and bool(status))
 
 
+@functools.cache
+def _context_getter() -> Any:
+    """Every launch of a CuPy array asks. The bindings would hand the GIL to another thread."""
+    address, _ = ask(driver.cuGetProcAddress, b"cuCtxGetCurrent", 12000, 0)
+    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_void_p))(int(address))
+
+
 def is_foreign(stream: int, context: int, device: int) -> bool:
     if stream == LEGACY_STREAM:
-        current = int(driver.cuCtxGetCurrent()[1] or 0)
+        _context_getter()(found := ctypes.c_void_p())
+        current = found.value or 0
         # Another device's context says nothing of this device's default stream.
         return current not in (0, context) and int(driver.cuCtxGetDevice()[1]) == device
     code, owner = driver.cuStreamGetCtx(stream)

@@ -6,6 +6,7 @@ Times come from looking, as a timing event behind a running kernel would take a 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from math import inf
 from time import perf_counter
 from typing import NamedTuple
@@ -50,6 +51,7 @@ class Flight(NamedTuple):
     event: int
     start_event: int | None
     stopwatch: Stopwatch | None
+    earlier: Sequence[int] = ()  # the tickets of brief jobs that share its event
 
 
 class Track:
@@ -71,6 +73,7 @@ class Lookout:
         self.plain_events = Events(backend, timing=False)
         self.timing_events = Events(backend, timing=True)
         self.events: dict[int, int] = {}  # of unfinished jobs, by ticket
+        self._unmarked: dict[int, list[int]] = {}  # by stream: brief jobs with no event behind them
         self._tracks: dict[int, Track] = {}  # the busy ones
         self._watches: dict[int, tuple[list[int], bool]] = {}  # events, and whether they are ours
         self.finished: deque[int] = deque()
@@ -82,6 +85,25 @@ class Lookout:
     ) -> None:
         pool = self.plain_events if start_event is None else self.timing_events
         self.add_flight(stream, Flight(ticket, pool.record(stream), start_event, stopwatch))
+
+    def add_brief(self, stream: int, ticket: int) -> None:
+        """It is not watched until `mark`, which must come before anything slow on its stream."""
+        if stream in self._unmarked:
+            self._unmarked[stream].append(ticket)
+        else:
+            self._unmarked[stream] = [ticket]
+
+    def mark(self, stream: int) -> None:
+        """Record one event for all the brief jobs at the end of a stream."""
+        if stream in self._unmarked:
+            event = self.plain_events.record(stream)
+            *earlier, last = self._unmarked.pop(stream)
+            self.events.update(dict.fromkeys(earlier, event))
+            self.add_flight(stream, Flight(last, event, None, None, earlier))
+
+    def mark_all(self) -> None:
+        for stream in list(self._unmarked):
+            self.mark(stream)
 
     def add_flight(self, stream: int, flight: Flight) -> None:
         self.events[flight.ticket], stopwatch = flight.event, flight.stopwatch
@@ -141,7 +163,7 @@ class Lookout:
     def all_events(self) -> list[int]:
         events = self.plain_events.spare + self.timing_events.spare
         for track in self._tracks.values():
-            for _, event, start_event, stopwatch in track.flights:
+            for _, event, start_event, stopwatch, _ in track.flights:
                 gate = stopwatch.gate if stopwatch else None
                 own = None if stopwatch and stopwatch.is_watch else event
                 events += [each for each in (own, start_event, gate) if each is not None]
@@ -161,12 +183,14 @@ class Lookout:
         stopwatch.gate = None
 
     def _land(self, track: Track, now: float) -> None:
-        ticket, event, start_event, stopwatch = track.flights.popleft()
+        ticket, event, start_event, stopwatch, earlier = track.flights.popleft()
+        tickets = *earlier, ticket
         if stopwatch is not None:
             self._measure(ticket, stopwatch, track, now)
         else:
             if track.seen_running - track.ended_before > OVERRUN:
-                self.seen[ticket] = track.seen_running, track.ended_before, ticket
+                for each in tickets:
+                    self.seen[each] = track.seen_running, track.ended_before, each
             track.ended_after = max(track.ended_after, track.seen_running)
             track.ended_before = now
         if start_event is not None:
@@ -175,8 +199,9 @@ class Lookout:
             self.timing_events.spare += start_event, event
         elif not (stopwatch and stopwatch.is_watch):
             self.plain_events.spare.append(event)
-        del self.events[ticket]
-        self.finished.append(ticket)
+        for each in tickets:
+            del self.events[each]
+        self.finished.extend(tickets)
 
     def _measure(self, ticket: int, stopwatch: Stopwatch, track: Track, now: float) -> None:
         """The forecast stands unless a look contradicts it, so a late look makes no job long."""

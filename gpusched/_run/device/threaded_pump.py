@@ -41,6 +41,8 @@ class ThreadedPump:
         self._backend = backend
         self.launches_graphs = backend.runs_calls
         self._timing = timing
+        # There, work is timed unless it is known to be brief. An event costs a handoff of the GIL.
+        self._shares_events = backend.runs_in_real_time and not timing
         self._last_ticket = self._reported = 0
         self._spins = False
         self._lookout = Lookout(backend)
@@ -191,6 +193,7 @@ class ThreadedPump:
                 job = self._jobs.popleft()
                 job.issue(job)
                 issued += 1
+            self._lookout.mark_all()
             self._sweep()
             if self._finished or self._failure is not None:
                 self._wake_loop()
@@ -209,6 +212,8 @@ class ThreadedPump:
 
     def _run(self, job: Posted) -> None:
         start_event, stopwatch = None, job.stopwatch
+        if stopwatch is not None:
+            self._lookout.mark(job.target)
         self._wait_for_jobs(job)  # even a refused job keeps its place, so this may not fail
         try:
             if job.ticket not in self._skip:
@@ -230,7 +235,10 @@ class ThreadedPump:
         if stopwatch is not None:  # the driver may have stalled over it, or else this thread did
             stopwatch.latest = time.perf_counter()
             stopwatch.earliest = stopwatch.earliest or stopwatch.latest
-        self._lookout.add(job.target, job.ticket, start_event, stopwatch)
+        if stopwatch is None and self._shares_events:
+            self._lookout.add_brief(job.target, job.ticket)
+        else:
+            self._lookout.add(job.target, job.ticket, start_event, stopwatch)
 
     def _signal(self, job: Posted) -> None:
         try:
@@ -260,6 +268,8 @@ class ThreadedPump:
         self._lookout.watch(job.ticket, events, are_ours=True)
 
     def _wait_for_jobs(self, job: Posted) -> None:
+        if job.waits:
+            self._lookout.mark_all()
         for ticket in job.waits:
             if (event := self._lookout.events.get(ticket)) is not None:
                 self._backend.wait(job.target, event)
@@ -275,6 +285,7 @@ class ThreadedPump:
             self._check_not_capturing(producer)
             self._producers[producer] = self._events.record(producer), covers
         event, covers = self._producers[producer]
+        self._lookout.mark(job.target)
         self._backend.wait(job.target, event)
         self._followed[job.target, producer] = covers
 

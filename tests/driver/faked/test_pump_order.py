@@ -107,6 +107,27 @@ def test_events_are_reused(bench, fake):
     assert fake["cuEventCreate"] <= 4
 
 
+def test_the_threaded_pump_ends_a_burst_of_brief_jobs_with_one_event(fake):
+    with open_bench(fake, "threaded") as bench:
+        with bench.backlog():
+            tickets = [bench.submit(bench.a, bench.note(n)) for n in range(20)]
+            records = fake["cuEventRecord"]
+        bench.finish(*tickets)
+        assert (bench.log, fake["cuEventRecord"] - records) == (list(range(20)), 1)
+
+
+def test_a_job_is_not_held_up_by_the_waits_of_those_behind_it(bench, fake):
+    with fake.holding(bench.theirs), fake.holding(bench.b):
+        bench.launch_theirs(0)
+        with bench.backlog():
+            held = bench.submit(bench.b, bench.note(1))
+            firsts = [bench.submit(stream, bench.note(2)) for stream in (bench.a, bench.c)]
+            bench.submit(bench.a, bench.note(3), producers=[bench.theirs])
+            bench.submit(bench.c, bench.note(3), waits=[held])
+        bench.finish(*firsts)
+        assert bench.log == [2, 2]
+
+
 # Producers
 
 
