@@ -183,7 +183,8 @@ class Scheduler:
             del kernel, args, attrs, touches  # or the traceback of an error would keep them
 
         try:
-            await admission.raise_if_cancelled()
+            if admission.may_be_cancelled():
+                await admission.raise_if_cancelled()
             if not admission.reserve(submission):
                 await session.waiting.reserve(submission)
             await admission.admit_awaited(submission)
@@ -231,7 +232,8 @@ class Scheduler:
             del kernel, args, attrs, touches
 
         try:
-            await admission.raise_if_cancelled()
+            if admission.may_be_cancelled():
+                await admission.raise_if_cancelled()
             if not admission.reserve(submission):
                 await session.waiting.reserve(submission)
             handle = admission.admit_submitted(submission)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gpusched import LaunchCancelled, write
+from gpusched._run.aio.loops import current_loop
 from run.support import LARGE, add, fill, host, kernel, look, mark, mix, plug, values
 
 pytestmark = pytest.mark.anyio
@@ -25,6 +26,25 @@ async def test_a_launch_in_a_cancelled_scope_never_runs(sched, device):
         assert scope.cancelled_caught
     await sched.drain()
     assert not device.issued
+
+
+async def test_an_outer_scope_stops_a_launch_unless_a_shield_is_between(sched, device):
+    for label, shield in enumerate([False, True]):
+        with anyio.CancelScope() as outer, anyio.CancelScope(shield=shield), anyio.CancelScope():
+            outer.cancel()
+            await sched.submit(mark, label, grid=1)
+    await sched.drain()
+    assert device.marks == [1]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_anyio_is_asked_only_under_a_cancelled_scope(anyio_backend):
+    """If this fails, a new anyio has made launches slower, though no less right."""
+    scopes = current_loop().scopes
+    with anyio.CancelScope() as scope:
+        assert not scopes.may_be_cancelled()
+        scope.cancel()
+        assert scopes.may_be_cancelled()
 
 
 async def test_cancelled_while_loading(sched, device, start, how):

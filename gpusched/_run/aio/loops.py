@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import inspect
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
@@ -17,6 +18,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
+from .cancellation import AsyncioScopeReader, ScopeReader
 from .waiters import Resumer, TrioWaiter, Waiter
 
 Callback = Callable[[], object]
@@ -32,6 +34,7 @@ class Loop(ABC):
         # Looked up once, since anyio's own function finds the running library on every call.
         library = anyio.lowlevel.current_token().backend_class
         self.raise_if_cancelled = library.checkpoint_if_cancelled
+        self.scopes = ScopeReader()
         self.thread = threading.current_thread()
 
     @abstractmethod
@@ -67,6 +70,8 @@ class AsyncioLoop(Loop):
     def __init__(self) -> None:
         super().__init__()
         self._loop = asyncio.get_running_loop()
+        backend = inspect.getmodule(self.raise_if_cancelled)
+        self.scopes = AsyncioScopeReader(backend, self._loop)
         self._tasks: set[asyncio.Task[None]] = set()
         self._resumer = Resumer(self._loop)
         self.new_waiter = self._resumer.new_waiter

@@ -21,7 +21,7 @@ cdef class Admission:
     cdef Engine _engine
     cdef Composer _composer
     cdef object _client, _new_waiter
-    cdef readonly object raise_if_cancelled
+    cdef readonly object may_be_cancelled, raise_if_cancelled
 
     @cython.locals(submission=Submission, is_prebuilt=bint)
     cpdef Submission begin(

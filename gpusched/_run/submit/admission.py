@@ -32,6 +32,7 @@ class Admission:
         self._engine = client.engine
         self._composer = composer
         self._new_waiter = loop.new_waiter
+        self.may_be_cancelled = loop.scopes.may_be_cancelled
         self.raise_if_cancelled = loop.raise_if_cancelled
 
     def begin(

@@ -1,0 +1,37 @@
+"""Whether a task has anything to ask of anyio's check for cancellation.
+
+That check is a coroutine, and costs a fifth of a launch. This looks at the same scopes without one,
+but decides nothing: at any doubt, anyio is asked.
+"""
+
+from __future__ import annotations
+
+from asyncio import current_task
+from typing import Any
+from weakref import ref
+
+
+class ScopeReader:
+    """For trio, whose own check is left to do the work."""
+
+    def may_be_cancelled(self) -> bool:
+        return True
+
+
+class AsyncioScopeReader(ScopeReader):
+    def __init__(self, backend: Any, loop: object) -> None:
+        """`backend` is anyio's module for asyncio, in which nothing that this reads is public."""
+        self._states: Any = getattr(getattr(backend, "_task_states", None), "data", None)
+        self._loop: Any = loop
+
+    def may_be_cancelled(self) -> bool:
+        try:
+            state = self._states.get(ref(current_task(self._loop)))
+            scope = None if state is None else state.cancel_scope
+            while scope is not None:
+                if scope._cancel_called:
+                    return True
+                scope = scope._parent_scope
+        except (AttributeError, TypeError):  # another anyio, or a caller that is no task
+            return True
+        return False
