@@ -15,5 +15,5 @@ cdef class Packer:
     cdef put_address(self, Py_ssize_t offset, unsigned long long address)
     @cython.locals(offset=Py_ssize_t, index=Py_ssize_t, bits=cython.longlong, is_usual=bint)
     cdef put_value(self, ValueSlot slot, value)
-    @cython.locals(start=cython.p_char)
+    @cython.locals(start=cython.p_char, data=object)
     cdef bytes packed(self)

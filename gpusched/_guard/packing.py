@@ -47,4 +47,5 @@ class Packer:
 
     def packed(self) -> bytes:
         start = self._buffer
-        return b"" + start[: self._size]  # as `bytes(...)` would, but with no call
+        data: Any = start[: self._size]  # which is `bytes` already, if compiled
+        return data if type(data) is bytes else bytes(data)

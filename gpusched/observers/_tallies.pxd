@@ -4,16 +4,15 @@ cdef object _DONE
 
 @cython.final
 cdef class Histogram:
-    cdef readonly object row
-    cdef double[::1] _cells, _bounds
+    cdef readonly double[22] row
+    cdef double[20] _bounds
 
     @cython.locals(index=Py_ssize_t, beyond=Py_ssize_t)
     cdef observe(self, double seconds)
 
 @cython.final
 cdef class TenantTally:
-    cdef readonly object row
-    cdef double[::1] _cells
+    cdef readonly double[7] row
 
     @cython.locals(column=Py_ssize_t)
     cdef add(self, outcome, double charged, double in_queue, double on_device)

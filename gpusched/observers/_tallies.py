@@ -6,7 +6,6 @@ only the scheduler's thread writes, and a scrape adds up all the schedulers' row
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Hashable
 from typing import Any, Final
 
@@ -26,29 +25,29 @@ class Histogram:
     """Its row has a count for each bucket, one for what is beyond them all, and the sum."""
 
     def __init__(self) -> None:
-        self.row = self._cells = array("d", [0] * (len(BUCKETS) + 2))
-        self._bounds = array("d", BUCKETS)
+        self.row = _zeros(len(BUCKETS) + 2)
+        self._bounds = BUCKETS
 
     def observe(self, seconds: float) -> None:
         index, beyond = 0, len(self._bounds)
         while index < beyond and seconds > self._bounds[index]:
             index += 1
-        self._cells[index] += 1
-        self._cells[beyond + 1] += seconds
+        self.row[index] += 1
+        self.row[beyond + 1] += seconds
 
 
 class TenantTally:
     """Its row has the `TENANT_COLUMNS`."""
 
     def __init__(self) -> None:
-        self.row = self._cells = array("d", [0] * len(TENANT_COLUMNS))
+        self.row = _zeros(len(TENANT_COLUMNS))
 
     def add(self, outcome: str, charged: float, in_queue: float, on_device: float) -> None:
-        self._cells[0] += charged
-        self._cells[1] += in_queue
-        self._cells[2] += on_device
+        self.row[0] += charged
+        self.row[1] += in_queue
+        self.row[2] += on_device
         column = 3 if outcome is _DONE else TENANT_COLUMNS.index(outcome)
-        self._cells[column] += 1
+        self.row[column] += 1
 
 
 class Tallies:
@@ -70,7 +69,7 @@ class Tallies:
 
     def rows(self) -> dict[tuple[str, str], list[float]]:
         """Safe on any thread."""
-        return {key: series.row.tolist() for key, series in self._series.copy().items()}
+        return {key: list(series.row) for key, series in self._series.copy().items()}
 
     def add(self, launch: LaunchRecord) -> None:
         admitted_at, handed_over_at = launch.admitted_at, launch.handed_over_at
@@ -126,6 +125,10 @@ class Tallies:
         if (metric, label) not in self._series:
             self._series[metric, label] = kind()
         return self._series[metric, label]
+
+
+def _zeros(count: int) -> list[float]:
+    return [0.0] * count
 
 
 def _remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:

@@ -17,6 +17,9 @@ from .placement cimport Placement
 from .producers cimport Follow
 from .traffic cimport Traffic
 
+cdef long long GO, SHARED, WAIT, YIELD
+cdef double FOR_EVER, UNTIMED
+
 cdef class TimedDispatcher(Dispatcher):
     cdef list _parts
     cdef Ledger _ledger

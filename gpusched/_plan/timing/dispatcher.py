@@ -20,10 +20,11 @@ from .ledger import Ledger
 from .meter import Meter
 from .parts import SHARED, Layout, Part
 from .pieces import commands_of
-from .placement import GO, WAIT, YIELD, Placement
+from .placement import Placement
 from .producers import Follow
 from .stalls import Stalls
 from .traffic import Traffic
+from .verdicts import GO, WAIT, YIELD
 
 
 class TimedDispatcher(Dispatcher):

@@ -13,7 +13,8 @@ from .parts cimport Part
 from .producers cimport Follow, Producers
 from .traffic cimport Traffic
 
-cdef long long PARK
+cdef long long GO, PARK, WAIT, YIELD
+cdef double BUSY_AFTER, WIDE
 
 @cython.final
 cdef class Placement:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, Final
+from typing import Any
 
 from ..dispatch.estimates import Estimate
 from ..dispatch.job import Job
@@ -17,14 +17,7 @@ from .parts import Part
 from .pieces import PIECE, commands_of, next_steps
 from .producers import BUSY_AFTER, Follow
 from .traffic import Traffic
-
-GO: Final = 0
-WAIT: Final = 1
-"""Nothing behind it could go either."""
-YIELD: Final = 2
-"""Its tenant must wait, and another may not have to."""
-PARK: Final = 3
-"""It alone must wait, in `Placement.aside`."""
+from .verdicts import GO, PARK, WAIT, YIELD
 
 
 class Placement:

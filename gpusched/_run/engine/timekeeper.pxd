@@ -5,6 +5,8 @@ from ..._plan.timing.horizon cimport Horizon
 from ..work.forecasts cimport Forecasts
 from .op cimport Op
 
+cdef double FOR_EVER, UNTIMED
+
 @cython.final
 cdef class Timekeeper:
     cdef public TimedDispatcher dispatcher

@@ -1,6 +1,7 @@
 cimport cython
 
 from ..device.kernels cimport LaunchPlan, LoadedKernel
+from ..work.program cimport Program
 from .request cimport LaunchRequest
 from .triton cimport ordinary_launch
 
@@ -14,4 +15,4 @@ cdef class Checker:
     cdef LoadedKernel loaded(self, kernel)
     cdef LaunchPlan plan(self, LoadedKernel loaded, LaunchRequest request)
     @cython.locals(launch=LaunchRequest, loaded=LoadedKernel)
-    cpdef add_step(self, program, step)
+    cpdef add_step(self, Program program, step)

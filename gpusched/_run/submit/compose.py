@@ -59,10 +59,10 @@ class Composer:
         loaded = self._checker.loaded(request.kernel)
         bound = loaded.binder.bind(request.args, request.touches)
         plan = self._checker.plan(loaded, request)
-        if plan.attrs is None and plan.config is not None:
-            if bound.staged:
-                return new_staged_launch(name, plan, bound, self._memory)
+        if plan.is_simple and not bound.staged:
             return new_launch(name, plan, bound)
+        if plan.is_simple and plan.attrs is None:
+            return new_staged_launch(name, plan, bound, self._memory)
         program = self._checker.new_program()
         program.add_launch(plan, bound)
         return self._run(name, program.seal())

@@ -1,7 +1,10 @@
 cimport cython
 
+from ..._guard.adapters.numpy cimport numpy_address
 from ..._guard.views cimport ArrayView
 from ..memory.allocation cimport Allocation
+
+cdef object ndarray
 
 @cython.final
 cdef class Placements:

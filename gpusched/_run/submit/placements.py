@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from ..._describe.access import Marked
 from ..._guard.adapters.base import is_a
+from ..._guard.adapters.numpy import numpy_address
 from ..._guard.arrays import find_view
 from ..._guard.views import ArrayView, Place, Producer
 from ..memory.array import DeviceArray
@@ -69,9 +72,12 @@ def _placement(view: ArrayView) -> object:
 
 def _quick_placement(array: Any) -> object:
     """What `_placement` depends on, for the arrays that a batch has many of."""
+    if type(array) is ndarray:
+        layout = numpy_address(array), array.shape, array.strides
+        return layout, array.dtype, array.flags.writeable
     if is_a(array, "torch", "Tensor"):
-        layout = array.data_ptr(), array.shape, array.stride(), array.untyped_storage().nbytes()
-        return layout, array.dtype, array.requires_grad
+        storage = array.data_ptr(), array.untyped_storage().nbytes()
+        return storage, array.shape, array.stride(), array.dtype, array.requires_grad
     if is_a(array, "cupy", "ndarray"):
         return array.data.ptr, array.shape, array.strides, array.dtype
     return None

@@ -1,5 +1,7 @@
 cimport cython
 
+from ..work.program cimport Program
+from ..work.runs cimport new_run
 from .checking cimport Checker
 from .placements cimport Placements
 from .sections cimport Section, add_filled
@@ -13,7 +15,7 @@ cdef class PreparedBatch:
     cdef object _name, _memory
 
     cdef first_run(self, tuple values)
-    @cython.locals(producers=dict)
+    @cython.locals(producers=dict, program=Program)
     cdef later_run(self, tuple values)
-    @cython.locals(section=Section)
-    cdef _program(self, tuple values)
+    @cython.locals(section=Section, program=Program)
+    cdef Program _program(self, tuple values)

@@ -5,3 +5,5 @@ cimport cython
 cdef class LaunchRequest:
     cdef public tuple args
     cdef public object kernel, grid, block, total, shared, attrs, touches, scratch
+
+    cpdef bint has_launch_options(self)

@@ -4,6 +4,7 @@ from ..._guard.packing cimport Packer
 from ..._guard.slots cimport ValueSlot
 from ..device.kernels cimport LaunchPlan, LoadedKernel
 from ..work.launch_step cimport LaunchStep, new_launch_step
+from ..work.program cimport Program
 from .checking cimport Checker
 from .placeholders cimport Placeholder, filled_step
 from .request cimport LaunchRequest
@@ -29,14 +30,15 @@ cdef class Patch:
 cdef class Section:
     cdef Checker _checker
     cdef list _parameters, _numbers, _patches, _borrowed
-    cdef object _name, _steps, _latest, _first_variant
+    cdef Program _latest
+    cdef object _name, _steps, _first_variant
     cdef bint _is_patching
 
     cdef program(self, tuple values)
     cdef _try_patching(self, tuple values)
-    @cython.locals(patch=Patch, steps=list, numbers=list, is_resized=bint)
+    @cython.locals(program=Program, patch=Patch, steps=list, numbers=list, is_resized=bint)
     cdef _patched(self, tuple values)
-    cdef _remember(self, program, list steps, tuple values, bint is_resized)
+    cdef _remember(self, Program program, list steps, tuple values, bint is_resized)
     cdef bint _leads_to_memory(self, tuple values)
 
 cdef bint _are_unchanged(list parameters, tuple values, list numbers)

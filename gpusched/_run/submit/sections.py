@@ -160,7 +160,7 @@ class Section:
         self, program: Program, steps: list[Any], values: tuple[Any, ...], is_resized: bool
     ) -> None:
         numbers = [v if type(v) is int or type(v) is float else None for v in values]
-        variant = None if None in numbers else hash((self._first_variant, *numbers))
+        variant = None if None in numbers else hash((self._first_variant, tuple(numbers)))
         self._latest = program.with_steps(steps, variant, is_resized)
         self._numbers = numbers
 

@@ -14,7 +14,8 @@ class Footprint:
     """What an earlier step has overwritten is no input, so reading it adds nothing to `spans`."""
 
     def __init__(self) -> None:
-        self._spans: dict[tuple[int, int, int, int], Span] = {}
+        self._spans: list[Span] = []
+        self._latest: dict[int, Span] = {}
         self._pending: list[Span] = []  # what the last step overwrote: of no matter if none follows
         self._overwritten: SortedDict[int, int] | None = None  # the ends of disjoint ranges
 
@@ -25,17 +26,23 @@ class Footprint:
             if span.access == WRITE:
                 self._pending.append(span)
             if span.access == WRITE or self._overwritten is None:
-                self._add(span.start, span.end, span.access, span.owner)
+                self._add(span)
                 continue
-            self._add(span.start, span.start, span.access, span.owner)  # which holds its owner
+            self._add(new_span(span.start, span.start, span.access, span.owner))  # holds its owner
             for start, end in self._gaps(span.start, span.end):
-                self._add(start, end, span.access, span.owner)
+                self._add(new_span(start, end, span.access, span.owner))
 
     def spans(self) -> list[Span]:
-        return list(self._spans.values())
+        return self._spans
 
-    def _add(self, start: int, end: int, access: int, owner: object) -> None:
-        self._spans[start, end, access, id(owner)] = new_span(start, end, access, owner)
+    def _add(self, span: Span) -> None:
+        """Most repeats are left out. One that is not does no harm."""
+        key = span.start + span.end + span.access
+        last = self._latest.get(key)
+        is_alike = last is not None and last.start == span.start and last.end == span.end
+        if last is None or not is_alike or last.owner is not span.owner:
+            self._latest[key] = span
+            self._spans.append(span)
 
     def _overwrite(self, span: Span) -> None:
         if self._overwritten is None:

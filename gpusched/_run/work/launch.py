@@ -32,6 +32,7 @@ def new_launch(name: str, plan: LaunchPlan, bound: Bound) -> KernelLaunch:
     """Compiled, this is a C call where a constructor is a Python one."""
     launch = KernelLaunch.__new__(KernelLaunch)
     launch.init_work(name, bound.spans, bound.producers)
+    launch.is_cooperative = plan.is_cooperative
     launch.plan = plan
     launch.arguments = bound.arguments
     return launch

@@ -9,9 +9,10 @@ from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.events import LaunchEvent
 from ..._describe.info import DeviceInfo
 from ..._describe.spans import Span
-from ..._guard.arrays import ArrayView, NeedsExport, Place, Producer, inspect
+from ..._guard.arrays import inspect
 from ..._guard.attribute_support import check_window
 from ..._guard.bound import Bound
+from ..._guard.views import ArrayView, NeedsExport, Place, Producer
 from ..._plan.dispatch.estimates import Estimate, Estimates
 from ...backend import Command
 from ..device.kernels import LaunchPlan
@@ -109,12 +110,13 @@ class Program:
         self, spans: Iterable[Span], host_uses: list[HostUse], producers: Iterable[Producer]
     ) -> None:
         self._on_device.add_step(spans)
-        self.producers.update(producers)
+        for handle, owner in producers:
+            self.producers[handle] = owner
         if host_uses:
             self._host_uses += host_uses
             # Writing a view with gaps overwrites none of its range whole, and needs none of it.
             whole = [use for use in host_uses if use.access != WRITE or use.view.contiguous]
-            self._on_host.add_step(use.span() for use in whole)
+            self._on_host.add_step([use.span() for use in whole])
 
     def seal(self) -> Program:
         self.spans = self._on_device.spans()
@@ -137,14 +139,17 @@ class Program:
         it a look at every launch.
         """
         twin = Program.__new__(Program)
-        twin.__dict__ = self.__dict__.copy()
         twin.steps = steps
         twin.producers = {}
         twin._variant = variant
-        if is_resized:
-            twin._estimates = {}
-        if self.fixed is not None:
-            twin.fixed = twin.commands(None, ())
+        twin._estimates = {} if is_resized else self._estimates
+
+        twin.spans, twin.events, twin.weight = self.spans, self.events, self.weight
+        twin.is_cooperative, twin.is_dependent = self.is_cooperative, self.is_dependent
+        twin.staging, twin.outputs = self.staging, self.outputs
+        twin.needed_inputs, twin._extra_commands = self.needed_inputs, self._extra_commands
+        twin._on_host, twin._host_uses = self._on_host, self._host_uses
+        twin.fixed = None if self.fixed is None else twin.commands(None, ())
         return twin
 
     def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
