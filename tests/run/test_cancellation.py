@@ -41,7 +41,7 @@ async def test_an_outer_scope_stops_a_launch_unless_a_shield_is_between(sched, d
 async def test_anyio_is_asked_only_under_a_cancelled_scope(anyio_backend):
     """If this fails, a new anyio has made launches slower, though no less right."""
     scopes = current_loop().scopes
-    with anyio.CancelScope() as scope:
+    with anyio.CancelScope() as scope:  # noqa: ASYNC100
         assert not scopes.may_be_cancelled()
         scope.cancel()
         assert scopes.may_be_cancelled()
