@@ -81,7 +81,10 @@ def _recent(program, condition):
 
 
 async def cancel_a_call(program):
-    for each in _recent(program, lambda each: not each.call.has_ended and not each.cancelled_at):
+    def is_waiting(each):
+        return not (each.call.has_ended or each.cancelled_at or each.is_from_a_thread)
+
+    for each in _recent(program, is_waiting):
         each.cancelled_at = next(program.clock)
         each.call.cancel(program.random.choice(each.call.ways_to_cancel()))
 

@@ -79,6 +79,7 @@ class Submission:
     call: object = None
     handle: object = None
     record: object = None  # none unless it was admitted
+    is_from_a_thread: bool = False  # whose wait no task can cancel
     was_handed_over: bool = False
     was_wrongly_turned_away: bool = False
     returned_at: int | None = None

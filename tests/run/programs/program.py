@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from time import perf_counter
 
 import anyio
+import anyio.to_thread
 import numpy as np
 
 import gpusched
@@ -82,6 +83,7 @@ class Program(Observer):
     async def run(self):
         descriptors, threads = set(os.listdir("/dev/fd")), set(threading.enumerate())
         async with gpusched.Scheduler(self.device, plugins=[self], **self.settings) as self.sched:
+            self.blocking = gpusched.BlockingScheduler.over(self.sched)
             initial = await self._make_arrays()
             await self.sched.load(self.kernels[0])
             self.device.hold()
@@ -153,6 +155,7 @@ class Program(Observer):
             recent = [each for each in self.submissions[-8:] if each.handle is not None]
             after = self.random.sample(recent, 1) if recent and self.random.random() < 0.1 else []
         submission = Submission(chosen.steps, after, started_at=next(self.clock))
+        submission.is_from_a_thread = "submit" not in method and self.random.random() < 0.15
         tenant = Tenant(self.random.randrange(3))
         tenant.index = len(self.submissions)
         options = {
@@ -175,13 +178,22 @@ class Program(Observer):
             ahead = [e for e in self.submissions if e.is_wanted and e is not submission]
             submission.unread = submission.sources() & set().union(*(e.targets() for e in ahead))
         box = chosen.arguments()  # the call empties it, so that this frame holds no temporary
+
+        def call(sched):
+            return getattr(sched, method)(*(box.pop(0) for _ in range(len(box))), **options)
+
+        began = perf_counter()
         try:
-            launch = getattr(self.sched, method)(*(box.pop(0) for _ in range(len(box))), **options)
-            if method != "submit_nowait":
-                launch = await launch
+            if submission.is_from_a_thread:
+                launch = await anyio.to_thread.run_sync(call, self.blocking)
+            elif method == "submit_nowait":
+                launch = call(self.sched)
+            else:
+                launch = await call(self.sched)
         except gpusched.GpuSchedError as error:
             assert not isinstance(error, gpusched.ValidationError), error
-            submission.heard.append(perf_counter())
+            # A thread has been given its error some time before this task learns of it.
+            submission.heard.append(began if submission.is_from_a_thread else perf_counter())
             if isinstance(error, gpusched.QueueFull):
                 submission.was_wrongly_turned_away = self._has_room()
         except anyio.get_cancelled_exc_class():
