@@ -1,4 +1,4 @@
-"""cloudpickle, taught that a Triton function travels by name, as an imported function does."""
+"""cloudpickle, taught about Triton's functions and graphed ones."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from .. import graphed
+
+GRAPHED = type(graphed(print))
 
 
 def dumps(value: object, buffer_callback: Callable[[pickle.PickleBuffer], object]) -> bytes:
@@ -26,13 +30,15 @@ def _pickler() -> Any:
         triton = sys.modules.get("triton.runtime.jit")
         if triton is not None and isinstance(value, triton.KernelInterface):
             return pkgutil.resolve_name, (_name_of(value),)
+        if isinstance(value, GRAPHED) and value.__module__ == "__main__":
+            return graphed, (value.function,)  # by value: no worker could find it by its name
         return CloudPickler.reducer_override(self, value)
 
     return type("Pickler", (CloudPickler,), {"reducer_override": reducer_override})
 
 
 def _name_of(kernel: Any) -> str:
-    """Triton's objects hold locks and compiled code, and need their function's source file."""
+    """It travels by name. Triton's objects hold locks, and need their source file."""
     function = kernel
     while hasattr(function, "fn"):  # through @triton.autotune, heuristics and jit
         function = function.fn

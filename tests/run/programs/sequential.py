@@ -21,7 +21,9 @@ def check(submissions, changes, initial, final, is_wide):
         if complaints[-1] is None:
             _check_no_garbage_was_read(events, landed)
             return
-    raise AssertionError(f"the data is not the sequential result: {complaints[0]}")
+    # There is one complaint for each way in which the races of copy-backs could have gone.
+    found = "\n".join(dict.fromkeys(complaints))
+    raise AssertionError(f"the data is not the sequential result: {found}")
 
 
 def _in_order(admitted, changes):
