@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
@@ -306,8 +307,10 @@ class Scheduler:
         It runs on a thread of the scheduler's, with our stream current in PyTorch and CuPy. It is
         ordered on the arrays among `args` and in `touches`.
         """
-        launching = self._call(self._launch, function, args, touches, scheduling)
-        del function, args, touches
+        try:
+            launching = self._call(self._launch, function, args, touches, scheduling)
+        finally:
+            del function, args, touches
         return cast(T, (await launching).result)
 
     async def submit_call(
@@ -319,8 +322,10 @@ class Scheduler:
         **scheduling: Unpack[Scheduling],
     ) -> Launch:
         """Like `call`, but return once it is admitted. Its value is the handle's `result`."""
-        submitting = self._call(self._submit, function, args, touches, scheduling)
-        del function, args, touches
+        try:
+            submitting = self._call(self._submit, function, args, touches, scheduling)
+        finally:
+            del function, args, touches
         return await submitting
 
     def _call(
@@ -331,8 +336,15 @@ class Scheduler:
         touches: object,
         scheduling: Scheduling,
     ) -> Awaitable[Launch]:
-        _check_options(scheduling, "A call", " Give the function its own with functools.partial.")
-        return method(Prebuilt(self._session.call_request(function, args, touches)), **scheduling)
+        advice = " Give the function its own with functools.partial."
+        try:
+            _check_options(scheduling, "A call", advice)
+            request = self._session.call_request(function, args, touches)
+        except BaseException as error:
+            del function, args, touches  # or a refusal that is kept would keep them
+            traceback.clear_frames(error.__traceback__)
+            raise
+        return method(Prebuilt(request), **scheduling)
 
     async def wait_for(self, stream_or_event: object, /) -> None:
         """Wait for what a framework's stream holds now, or for its event."""
