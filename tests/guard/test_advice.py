@@ -115,6 +115,14 @@ async def test_a_device_array_is_reinterpreted_in_place(sched):
     await follow(sched, "const uchar4*", x, REINTERPRET, VALUES.astype("u4").tobytes())
 
 
+async def test_a_strided_device_array_is_copied_by_the_scheduler(sched):
+    kernel, sched = stub_kernel("k", "const long*"), sched[0]
+    x = (await sched.to_device(VALUES))[::2]
+    with pytest.raises(ArgumentError, match="Copy it with the scheduler's to_device"):
+        await sched.launch(kernel, x, total_threads=1)
+    await sched.launch(kernel, await sched.to_device(x), total_threads=1)
+
+
 async def test_a_view_is_made_contiguous(sched):
     x = VALUES.astype("f4")[::2]
     for wrapped in x, memoryview(x), OnlyDlpack(x):

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from ..._guard.adapters.base import is_a, loaded
 from ..._guard.arrays import Producer
+from ..._guard.imported import is_a, loaded
 from ..._guard.views import LEGACY_STREAM, producer_of
 from .streams import LibraryStream
 

@@ -19,8 +19,8 @@ from ..._describe.errors import (
     ValidationError,
     translated,
 )
-from ..._guard.adapters.base import is_a
 from ..._guard.arrays import ArrayView, NeedsExport, Place, find_view
+from ..._guard.imported import is_a
 from ..._guard.views import LEGACY_STREAM
 from ...backend import Backend
 from ..aio.workers import Threads

@@ -14,7 +14,6 @@ from ..._describe.errors import ArgumentError, ValidationCode, ValidationError
 from ..._describe.kernel import Kernel
 from ..._describe.spans import Span, new_span
 from ..._guard import caller
-from ..._guard.adapters.base import is_a, loaded
 from ..._guard.arrays import (
     UNORDERED,
     NeedsExport,
@@ -25,6 +24,7 @@ from ..._guard.arrays import (
     check_producer,
     find_view,
 )
+from ..._guard.imported import is_a, loaded
 from ..._guard.views import producer_of
 from ..calls.containers import leaves, unwrapped
 from ..memory.array import DeviceArray
