@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -290,3 +291,32 @@ async def test_a_result_is_safe_to_use_and_drop_on_the_callers_stream(gpu, frame
             copies.append(y * 1)
             del y
         assert [int(copy[-1]) for copy in copies] == list(range(1, WARM + 11))
+
+
+async def test_a_named_stream_is_followed_and_so_is_the_one_that_owns_the_results(gpu, torch):
+    increment, named = counted(lambda x: x + 1), torch.cuda.Stream()
+    x, copies = torch.zeros(1 << 22, device="cuda"), []  # so large that few results are kept ready
+    for value in range(WARM + 6):
+        with named:
+            x.fill_(value)
+        y = await gpu.call(increment, gpusched.read(x), stream=named)
+        torch.cuda._sleep(20_000_000)
+        copies.append(y[-1:].clone())
+        del y
+    assert torch.cat(copies).tolist() == list(range(1, WARM + 7))
+
+
+def test_through_a_blocking_scheduler_each_threads_modes_and_stream_count(backend, torch):
+    linear = torch.nn.Linear(8, 8).cuda().requires_grad_(False)
+    forward = gpusched.graphed(linear)
+
+    def client(index):
+        with torch.cuda.Stream(), torch.autocast("cuda", enabled=index % 2 == 1):
+            for _ in range(WARM + 10):
+                torch.cuda._sleep(1_000_000)
+                x = torch.full((2, 8), float(index), device="cuda")
+                torch.testing.assert_close(sched.call(forward, x), linear(x))
+
+    torch.cuda.synchronize()
+    with gpusched.BlockingScheduler(backend) as sched, ThreadPoolExecutor(4) as threads:
+        list(threads.map(client, range(4)))

@@ -13,7 +13,7 @@ from .request cimport LaunchRequest
 from .submission cimport Submission, new_submission
 
 cdef int AWAITED, SUBMITTED
-cdef object CallRequest, GraphedRequest, NeedsDestination, Prebuilt, perf_counter
+cdef object CallRequest, GraphedRequest, NeedsDestination, Prebuilt, Replay, perf_counter
 
 @cython.final
 cdef class Admission:

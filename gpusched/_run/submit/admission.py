@@ -15,6 +15,7 @@ from ..client import Client, Firing
 from ..engine.op import AWAITED, SUBMITTED, Op
 from ..handle import Launch
 from ..work.base import StagedWork, Work
+from ..work.replay import Replay
 from .calls import CallRequest
 from .compose import Composer
 from .graphed import GraphedRequest
@@ -158,7 +159,8 @@ class Admission:
         work, stream = submission.work, submission.stream
         if work is not None and stream is not None:
             submission.stream = None
-            work.producers = (stream,)
+            # A replay's results are in the pools of its caller's streams, so it follows those too.
+            work.producers = (stream, *work.producers) if type(work) is Replay else (stream,)
             if isinstance(work, StagedWork):
                 self._client.await_fills(work.needed_inputs, stream, submission.priority)
 

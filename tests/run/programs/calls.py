@@ -3,6 +3,7 @@
 import numpy as np
 
 import gpusched
+from run.programs.arrays import OnDevice
 from run.programs.work import ACCESS, KINDS, Work
 
 
@@ -36,4 +37,19 @@ class Call(Work):
         return [compute if step.source.is_host else launch, gpusched.read(source), target]
 
 
+class GraphedCall(Call):
+    """With no GPU it is only called, but its arguments take the way of a graph's."""
+
+    def choose_steps(self):
+        def is_allowed(*views):
+            return all(type(self.program.arrays[view.array]) is OnDevice for view in views)
+
+        return [self.new_step(is_allowed=is_allowed)]
+
+    def arguments(self):
+        function, *arrays = super().arguments()
+        return [gpusched.graphed(function), *arrays]
+
+
 KINDS[Call] = 4
+KINDS[GraphedCall] = 1
