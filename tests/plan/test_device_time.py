@@ -214,6 +214,14 @@ def test_a_tenant_with_every_stream_leaves_some_for_another():
     assert worst(requests) < 0.1 * MS
 
 
+def test_a_busy_tenant_of_narrow_kernels_is_never_left_without_a_stream():
+    sim = Simulation()
+    sim.crowd(24, Work(20 * MS, 0.01), tenant="long")
+    short_ones = sim.crowd(24, Work(400 * US, 0.01), tenant="short")
+    sim.run(0.2)
+    assert max(b.settled_at - a.settled_at for a, b in itertools.pairwise(short_ones)) < 1 * MS
+
+
 @pytest.mark.parametrize("weights", [(1, 1), (3, 1), (1, 3)])
 @pytest.mark.parametrize("lengths", [(4 * MS, 40 * US), (2 * MS, 20 * US), (20 * MS, 200 * US)])
 def test_busy_tenants_share_device_time_by_weight(lengths, weights):

@@ -132,7 +132,7 @@ class Placement:
         if idle is not None and (may_block or not (must_wait or self.steps > 1 or self._is_opaque)):
             return GO
         if not self._needs_idle_stream and (self.is_brief or (idle is None and stream is None)):
-            stream = self._lightest(level, may_block, idle is None, now)
+            stream = self._lightest(job, level, may_block, idle is None, now)
             if stream is not None:
                 self.stream = stream
                 return GO
@@ -195,15 +195,13 @@ class Placement:
     def _idle(self, job: Job, part: Part, level: Level) -> TimedStream | None:
         if not level.idle:
             return None
-        if len(level.idle) <= part.spare:
-            for stream in self._busy:
-                if stream.level is level and stream.owner is job.account:
-                    return None
+        if len(level.idle) <= part.spare and self._streams_of(job.account, level):
+            return None
         idle: TimedStream = level.idle[-1]  # type: ignore[assignment]
         return idle
 
     def _lightest(
-        self, level: Level, may_block: bool, may_be_long: bool, now: float
+        self, job: Job, level: Level, may_block: bool, may_be_long: bool, now: float
     ) -> TimedStream | None:
         best: TimedStream | None = None
         lightest = 0
@@ -211,6 +209,8 @@ class Placement:
             if stream.level is not level or not self._is_open(stream):
                 continue
             if stream.flights and (not may_be_long or self._horizon.is_far(stream, now)):
+                continue
+            if not self.is_brief and self._would_evict(job, stream):
                 continue
             load = stream.load + (
                 self._window.largest if now - stream.progress_at > BUSY_AFTER else 0
@@ -220,6 +220,19 @@ class Placement:
         if best is None and may_be_long:
             self._traffic.doubt(now)
         return best
+
+    def _would_evict(self, job: Job, stream: TimedStream) -> bool:
+        """Whether a tenant that has a stream would take another tenant's only one."""
+        if stream.owner is job.account or self._streams_of(stream.owner, stream.level) > 1:
+            return False
+        return self._streams_of(job.account, stream.level) > 0
+
+    def _streams_of(self, account: object, level: Level) -> int:
+        count = 0
+        for stream in self._busy:
+            if stream.level is level and stream.owner is account:
+                count += 1
+        return count
 
     def _is_open(self, stream: TimedStream) -> bool:
         """Whether it waits for no framework's stream that the job does not wait for too."""
