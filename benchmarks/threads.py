@@ -14,7 +14,7 @@ from workload import BLOCK, GRID, REPEATS, N, add, many_operands, raw_add, recor
 import gpusched
 
 THREADS = 16
-SECONDS_A_RUN = 0.2
+SECONDS_A_RUN = 0.1
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from .._describe.errors import GpuSchedError, SchedulerClosed, ValidationError
 from .._describe.info import DeviceInfo
-from .._run.handle import Launch
 from .._run.scheduler import Scheduler
 from .._run.statistics import Statistics
 from .connection import Connection
@@ -22,13 +21,14 @@ T = TypeVar("T")
 
 def _blocking(
     method: Callable[Concatenate[Scheduler, P], Any],
+    wrapper: Callable[[Any, Connection], T],
+    *,
     is_call: bool = False,
-    gives_handle: bool = False,
-) -> Callable[Concatenate[BlockingScheduler, P], Any]:
+) -> Callable[Concatenate[BlockingScheduler, P], T]:
     """A scheduler's method, with its signature, that runs on the loop while this thread waits."""
 
     @functools.wraps(method)
-    def blocking(self: BlockingScheduler, /, *args: P.args, **options: P.kwargs) -> Any:
+    def blocking(self: BlockingScheduler, /, *args: P.args, **options: P.kwargs) -> T:
         try:
             connection = self._connected()
             result = connection.run(
@@ -36,23 +36,20 @@ def _blocking(
             )
         finally:
             del args, options  # or the traceback of an error would keep them
-        return BlockingLaunch(result, connection) if gives_handle else result
+        return wrapper(result, connection)
 
     return blocking
 
 
-def _giving_a_value(
+def _plain(
     method: Callable[Concatenate[Scheduler, P], Awaitable[T]], *, is_call: bool = False
 ) -> Callable[Concatenate[BlockingScheduler, P], T]:
-    return _blocking(method, is_call)
+    """The same, for a method whose result is of use on any thread as it is."""
+    return _blocking(method, _as_it_is, is_call=is_call)
 
 
-def _giving_a_handle(
-    method: Callable[Concatenate[Scheduler, P], Awaitable[Launch] | Launch],
-    *,
-    is_call: bool = False,
-) -> Callable[Concatenate[BlockingScheduler, P], BlockingLaunch]:
-    return _blocking(method, is_call, gives_handle=True)
+def _as_it_is(result: Any, connection: Connection) -> Any:
+    return result
 
 
 class BlockingScheduler:
@@ -116,26 +113,26 @@ class BlockingScheduler:
             raise SchedulerClosed("The scheduler is not open. Use `with BlockingScheduler():`.")
         return self._connection
 
-    load = _giving_a_value(Scheduler.load)
-    launch = _giving_a_handle(Scheduler.launch)
-    submit = _giving_a_handle(Scheduler.submit)
-    submit_nowait = _giving_a_handle(Scheduler.submit_nowait)
+    load = _plain(Scheduler.load)
+    launch = _blocking(Scheduler.launch, BlockingLaunch)
+    submit = _blocking(Scheduler.submit, BlockingLaunch)
+    submit_nowait = _blocking(Scheduler.submit_nowait, BlockingLaunch)
 
-    call = _giving_a_value(Scheduler.call, is_call=True)
-    submit_call = _giving_a_handle(Scheduler.submit_call, is_call=True)
-    wait_for = _giving_a_value(Scheduler.wait_for)
+    call = _plain(Scheduler.call, is_call=True)
+    submit_call = _blocking(Scheduler.submit_call, BlockingLaunch, is_call=True)
+    wait_for = _plain(Scheduler.wait_for)
 
-    empty = _giving_a_value(Scheduler.empty)
-    pinned = _giving_a_value(Scheduler.pinned)
-    zeros = _giving_a_value(Scheduler.zeros)
-    to_device = _giving_a_value(Scheduler.to_device)
-    to_host = _giving_a_value(Scheduler.to_host)
-    copy = _giving_a_handle(Scheduler.copy)
-    symbol = _giving_a_value(Scheduler.symbol)
-    pointer_info = _blocking(Scheduler.pointer_info)
+    empty = _plain(Scheduler.empty)
+    pinned = _plain(Scheduler.pinned)
+    zeros = _plain(Scheduler.zeros)
+    to_device = _plain(Scheduler.to_device)
+    to_host = _plain(Scheduler.to_host)
+    copy = _blocking(Scheduler.copy, BlockingLaunch)
+    symbol = _plain(Scheduler.symbol)
+    pointer_info = _blocking(Scheduler.pointer_info, _as_it_is)
 
-    drain = _giving_a_value(Scheduler.drain)
-    wait_broken = _giving_a_value(Scheduler.wait_broken)
+    drain = _plain(Scheduler.drain)
+    wait_broken = _plain(Scheduler.wait_broken)
 
     # These need nothing of the loop, so they answer even while it is busy.
 
