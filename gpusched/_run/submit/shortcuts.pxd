@@ -11,7 +11,7 @@ cdef int ACCUMULATE, READ, READWRITE, MOST_ARGUMENTS
 
 @cython.final
 cdef class Shortcut:
-    cdef object key, recording, spares, torch_stream, cupy_stream
+    cdef readonly object key, recording, spares, torch_stream, cupy_stream
 
 @cython.final
 cdef class Shortcuts:
@@ -24,7 +24,6 @@ cdef class Shortcuts:
 
     @cython.locals(leaves=list, spans=list, shortcut=Shortcut, span=Span)
     cpdef Replay replay(self, graphed, tuple args, part)
-    @cython.locals(known=Shortcut)
     cpdef tidy(self)
     @cython.locals(key=list, access=cython.int, is_marked=bint, span=Span, other=Span)
     cdef _read(self, graphed, tuple args, part, list leaves, list spans)
