@@ -29,6 +29,7 @@ from ._describe.ptx import ptx_header
 from ._describe.states import LaunchState
 from ._describe.tensor_map import tensor_map
 from ._graphed.wrapper import graphed
+from ._run.batching.batcher import Batcher
 from ._run.calls.current_stream import current_stream
 from ._run.handle import Launch
 from ._run.memory.array import DeviceArray
@@ -42,6 +43,7 @@ __all__ = [
     "ArgumentError",
     "BackendUnavailable",
     "Batch",
+    "Batcher",
     "BlockingScheduler",
     "CompileError",
     "DependencyFailed",

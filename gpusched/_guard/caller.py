@@ -98,3 +98,53 @@ def context() -> Context:
     """A copy of the caller's context variables."""
     caller = ACTING_FOR.get()
     return copy_context() if caller is None else caller.context.copy()
+
+
+class CallerReader:
+    """The same answers in a tenth of the time, for code that asks on every request."""
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+        self._acting_for = ACTING_FOR.get
+        self._modules = sys.modules
+        self._torch_stream: Callable[[int], int] | None = None
+        self._cupy_stream: Callable[[int], Any] | None = None
+        self._is_grad: Any = None
+        self._is_inference: Any = None
+        self._is_autocast: Any = None
+        self._modes: TorchModes | None = None  # the last that had no autocast
+
+    def torch_modes(self) -> TorchModes | None:
+        if self._acting_for() is not None:
+            return torch_modes()
+        modes = self._modes
+        if (
+            modes is not None
+            and self._is_grad() is modes[0]
+            and self._is_inference() is modes[1]
+            and not self._is_autocast()
+        ):
+            return modes
+        modes = torch_modes() if "torch" in self._modules else None
+        if modes is not None and not modes.autocasts:
+            self._is_grad = loaded("torch", "is_grad_enabled")
+            self._is_inference = loaded("torch", "is_inference_mode_enabled")
+            self._is_autocast = loaded("torch._C", "_is_any_autocast_enabled")
+            self._modes = modes
+        return modes
+
+    def torch_stream(self) -> int | None:
+        if self._acting_for() is not None:
+            return torch_stream(self._device)
+        if self._torch_stream is None:
+            if "torch" not in self._modules or torch_stream(self._device) is None:
+                return None
+            self._torch_stream = torch_stream_reader()
+        return self._torch_stream(self._device)
+
+    def cupy_stream(self) -> Any:
+        if self._acting_for() is not None:
+            return cupy_stream(self._device)
+        if self._cupy_stream is None and "cupy" in self._modules:
+            self._cupy_stream = loaded("cupy.cuda", "get_current_stream")
+        return None if self._cupy_stream is None else self._cupy_stream(self._device)

@@ -17,6 +17,7 @@ from .._describe.kernel import Kernel, Module
 from .._guard.arrays import address_of
 from ..backend import Backend
 from . import options
+from .batching.batcher import Batcher
 from .device.opening import OpenDevice
 from .handle import Launch
 from .memory.array import DeviceArray
@@ -349,6 +350,24 @@ class Scheduler:
     async def wait_for(self, stream_or_event: object, /) -> None:
         """Wait for what a framework's stream holds now, or for its event."""
         await self._session.foreign.wait_for(stream_or_event)
+
+    def batched(
+        self,
+        function: Callable[..., Any],
+        /,
+        *,
+        max_size: int,
+        max_wait: float = 0,
+        to_host: bool = False,
+        touches: Sequence[object] = (),
+    ) -> Batcher:
+        """Merge concurrent requests into one call of `function`, on their items stacked.
+
+        A batch has up to `max_size` rows, and waits up to `max_wait` seconds for more. `touches`
+        lists the `DeviceArray`s that `function` reads besides. docs/batching.md has the rules.
+        """
+        session = self._session
+        return Batcher(session, self.to_device, function, max_size, max_wait, to_host, touches)
 
     # Memory
 

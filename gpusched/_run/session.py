@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from .._describe.errors import DeviceFault, GpuSchedError, SchedulerClosed, renewed
 from .._graphed.streams import is_captured_by_another
@@ -52,6 +53,16 @@ TEARDOWN_PATIENCE = 5.0
 MOST_NAMED = 8
 
 
+class HeldRequests(Protocol):
+    """A batcher's requests, which are admitted work that the engine has not seen yet."""
+
+    def drain(self) -> Future[None]:
+        """Done when all that have been admitted so far have ended."""
+
+    def close(self, error: GpuSchedError) -> None:
+        """Give `error` to those that the engine does not have."""
+
+
 class Session:
     def __init__(
         self,
@@ -66,7 +77,7 @@ class Session:
         self.backend = backend = chosen.backend
         self.device_info = info = chosen.device
         self.loop = loop
-        self._workers = workers
+        self.workers = workers
         self._device = device
 
         is_gpu = Capability.GPU in backend.capabilities
@@ -85,6 +96,7 @@ class Session:
         ]
         graph, accounts = Graph(), open_accounts(settings)
         dispatcher, timekeeper = dispatcher_for(device, graph, accounts, loop, settings)
+        self.dispatcher = dispatcher
         self.engine = engine = Engine(
             graph,
             accounts,
@@ -99,7 +111,7 @@ class Session:
             self._call_threads,
             Reporter(owner, chosen.plugins.observers(), settings.timing),
             self._on_fault,
-            self._on_bug,
+            self.on_bug,
         )
         engine.capacity.evens_places = timekeeper is not None
         self._quiet = quiet = QuietMoments(loop)
@@ -131,6 +143,7 @@ class Session:
 
         self.graphed = GraphedCalls(device, place, self.memory, home, workers, quiet.wait)
 
+        self.batchers: weakref.WeakSet[HeldRequests] = weakref.WeakSet()
         self.fault: DeviceFault | None = None
         self.broken: Future[DeviceFault] = Future(loop)
         self._closing = Closing(loop)
@@ -138,7 +151,7 @@ class Session:
 
         workers.attached = backend.attached
         workers.on_error = self._on_worker_error
-        workers.on_bug = self._on_bug
+        workers.on_bug = self.on_bug
         self._stop_watching = loop.watch(device.pump.fileno(), engine.visit)
         process.register(self)
 
@@ -173,7 +186,10 @@ class Session:
         self.client.check_thread()
         if self.engine.is_halted:
             self.check_health(None)
+        held = [batcher.drain() for batcher in self.batchers]
         await self.engine.drains.wait()
+        for drained in held:
+            await drained.result()
 
     def _refuse_all(self, error: GpuSchedError) -> None:
         self.engine.refuse_all(error)
@@ -220,7 +236,7 @@ class Session:
         fault.__cause__ = cause.__cause__ or cause
         return fault
 
-    def _on_bug(self, bug: BaseException) -> None:
+    def on_bug(self, bug: BaseException) -> None:
         """The device may be well, but what is running on it is no longer known."""
         self._has_bug = True
         fault = DeviceFault(
@@ -239,11 +255,13 @@ class Session:
             return
         self.fault = fault
         self.broken.finish(fault)
-        self._workers.turn_waiters_away(fault)
+        self.workers.turn_waiters_away(fault)
         self._stop_watching()
         self._refuse_all(fault)
         self.foreign.fail_all(fault)
         self.engine.halt(fault, lambda op: fault)
+        for batcher in list(self.batchers):
+            batcher.close(fault)
 
     # Closing
 
@@ -256,8 +274,12 @@ class Session:
         await self._closing.wait(grace)
 
     def _stages_of_closing(self) -> Stages:
-        engine, workers = self.engine, self._workers
+        engine, workers = self.engine, self.workers
+        for drained in [batcher.drain() for batcher in self.batchers]:
+            yield Until([drained, self._closing.out_of_patience])
         yield Until([engine.drains.begin(), self._closing.out_of_patience])
+        for batcher in list(self.batchers):
+            batcher.close(SchedulerClosed("The scheduler was closed before this request ran."))
         engine.close_queue()
         yield Until([engine.drains.begin()], LAST_CHANCE)
 

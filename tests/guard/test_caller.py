@@ -56,3 +56,28 @@ def test_a_thread_that_acts_for_another_answers_with_that_ones_state():
         return caller.torch_modes().is_grad, context[user], caller.ACTING_FOR in context
 
     assert elsewhere(act) == (False, "Ada", False)
+
+
+def test_the_quick_reader_follows_every_change_of_modes():
+    reader = caller.CallerReader(0)
+    modes = torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu"), torch.enable_grad
+    for outer in modes:
+        for inner in modes:
+            with outer():
+                assert reader.torch_modes() == caller.torch_modes()
+                with inner():
+                    assert reader.torch_modes() == caller.torch_modes()
+
+
+def test_the_quick_reader_answers_for_the_thread_that_is_acted_for():
+    reader = caller.CallerReader(0)
+    with torch.no_grad():
+        noted = caller.Caller(0, is_foreign=False, for_call=True)
+    noted.torch_stream, noted.cupy_stream = 7, "CuPy's"
+
+    def act():
+        assert reader.torch_modes().is_grad
+        caller.ACTING_FOR.set(noted)
+        return reader.torch_modes().is_grad, reader.torch_stream(), reader.cupy_stream()
+
+    assert elsewhere(act) == (False, 7, "CuPy's")

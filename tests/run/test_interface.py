@@ -19,7 +19,7 @@ PUBLIC = {
         DeviceInfo DeviceStalled Diagnostic GpuSchedError Kernel KernelInfo Launch LaunchAttributes
         LaunchCancelled LaunchEvent LaunchState MemoryKind Module OutOfMemory Overloaded PointerInfo
         QueueFull QueueTimeout Scheduler SchedulerClosed Share Statistics UnsupportedFeature
-        BlockingScheduler ValidationCode ValidationError accumulate current_stream
+        Batcher BlockingScheduler ValidationCode ValidationError accumulate current_stream
         graphed list_devices pointer ptx_header read readwrite
         strided tensor_map unordered write""",
     gpusched.backend: """
@@ -31,7 +31,7 @@ PUBLIC = {
 }
 MEMBERS = {
     gpusched.Scheduler: """
-        aclose backend_name call
+        aclose backend_name batched call
         check_health copy device_info drain empty launch load pinned
         pointer_info statistics submit submit_call
         submit_nowait symbol to_device to_host wait_broken wait_for zeros""",

@@ -82,13 +82,13 @@ class CupyAllocator:
     do, as a result may be dropped while that call is allocating.
     """
 
-    def __init__(self, stream: LibraryStream, callers_stream: Any) -> None:
+    def __init__(self, stream: LibraryStream, callers_streams: Iterable[Any]) -> None:
         self._cuda = sys.modules["cupy"].cuda
         self._allocate = self._cuda.get_allocator()
         self._stream = stream
-        self._user: Producer = producer_of(
-            callers_stream.ptr if callers_stream else 0, callers_stream
-        )
+        self._users: list[Producer] = [
+            producer_of(user.ptr if user else 0, user) for user in callers_streams
+        ]
         self._context = self._cuda.using_allocator(self)
         self._is_inside = True
 
@@ -111,7 +111,8 @@ class CupyAllocator:
 
     def free(self, pointer: object) -> None:
         if not self._is_inside:
-            self._stream.free_after(self._user, pointer)
+            for user in self._users:
+                self._stream.free_after(user, pointer)
 
 
 class _Block:

@@ -164,7 +164,8 @@ class CallThread:
             if self._frameworks is not None:
                 self._frameworks.make_current(stream.handle)
                 if self._frameworks.imported()[1]:
-                    settings.enter_context(CupyAllocator(stream, call.caller.cupy_stream))
+                    users = call.caller.cupy_stream, *call.caller.other_cupy_streams
+                    settings.enter_context(CupyAllocator(stream, users))
             if call.caller.torch_modes is not None:
                 settings.enter_context(call.caller.torch_modes.applied())
             return call.function(*call.args)
@@ -178,7 +179,8 @@ class CallThread:
             )
         results = leaves([value])
         if self._frameworks is not None:
-            self._frameworks.hand_results_to(results, call.caller.torch_stream)
+            for user in call.caller.torch_stream, *call.caller.other_torch_streams:
+                self._frameworks.hand_results_to(results, user)
         for result in results:
             if is_a(result, "jax", "Array"):  # JAX keeps to streams of its own
                 result.block_until_ready()

@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
+from ..._describe.access import READ
 from ..._describe.errors import ArgumentError, ValidationCode
-from ..._describe.spans import Span
+from ..._describe.spans import Span, new_span
 from ..._guard.arrays import Producer, lifetime_of
 from ..._guard.lifetimes import watch
 
@@ -23,6 +24,7 @@ class Allocation:
         "_export",
         "_free",
         "_holds",
+        "_parts",
         "container",
         "is_exported",
         "producer",
@@ -31,10 +33,12 @@ class Allocation:
     )
 
     def __init__(self, free: Callable[[bool], None], container: Any = None) -> None:
-        """`free` is told whether it was ever exported. A variable's `container` is its image."""
+        """`free` is told whether it was ever exported. `container` is a variable's image, or the
+        whole of which this is a part."""
         self._free: Callable[[bool], None] | None = free
         self._holds = 0  # by unfinished work
         self._export: weakref.ref[Export] | None = None
+        self._parts: weakref.WeakSet[Allocation] | None = None
         self.container = container
         self.released = False
         self.was_closed = False  # released by its scheduler's closing
@@ -50,8 +54,20 @@ class Allocation:
         self.released = True
         self.free_if_unused()
 
+    def part(self) -> Allocation:
+        """An owner for some of this memory, whose `release` ends nothing else."""
+        whole = [new_span(0, 0, READ, self)]
+        keep(whole)
+        part = Allocation(lambda was_exported: drop(whole), self)
+        if self._parts is None:
+            self._parts = weakref.WeakSet()
+        self._parts.add(part)
+        return part
+
     def close(self) -> None:
         """No work is left. What a framework has seen stays usable, for as long as it is held."""
+        for part in list(self._parts or ()):
+            part.close()
         if not self.is_exported:
             self.was_closed = not self.released
             self.released = True
@@ -111,18 +127,23 @@ class Export:
 
 def hold(spans: Sequence[Span]) -> None:
     """Keep our own memory among `spans` from being freed, until `drop`. If it raises, none is."""
+    if keep(spans):
+        drop(spans)
+        raise ArgumentError(
+            "An array has been released. Call release() only after the array's last use.",
+            code=ValidationCode.ARRAY_MEMORY,
+        )
+
+
+def keep(spans: Sequence[Span]) -> bool:
+    """`hold` what is held already, even if it has been released. Return whether any has."""
     is_late = False
     for span in spans:
         if type(span.owner) is Allocation:
             allocation = span.owner
             allocation._holds += 1
             is_late |= allocation.released
-    if is_late:
-        drop(spans)
-        raise ArgumentError(
-            "An array has been released. Call release() only after the array's last use.",
-            code=ValidationCode.ARRAY_MEMORY,
-        )
+    return is_late
 
 
 def drop(spans: Sequence[Span]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -96,6 +97,12 @@ class DeviceArray(SchedulerArray):
     def release(self) -> None:
         """Free the memory as soon as admitted launches are done with it. Its slices end too."""
         self._allocation.release()
+
+    def _as_part(self) -> DeviceArray:
+        """The same elements, in an array that can be released alone."""
+        view = copy.copy(self._view)
+        view.owner = self._allocation.part()
+        return DeviceArray(view, self._home)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

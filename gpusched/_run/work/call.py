@@ -23,6 +23,9 @@ class CallerState(NamedTuple):
     torch_modes: TorchModes | None
     torch_stream: int | None
     cupy_stream: Any
+    # A batch has several callers.
+    other_torch_streams: Sequence[int] = ()
+    other_cupy_streams: Sequence[Any] = ()
 
 
 class Call(Work):

@@ -1,6 +1,7 @@
 // The kernels that the fake can run. It reads no PTX: it knows them by their symbols.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <cstring>
@@ -107,6 +108,19 @@ inline int count(const Launch& launch) {
   return kDone;
 }
 
+// As the core's PTX, which faults if it is told to use wide loads on rows that are not aligned.
+inline int gather_rows(const Launch& launch) {
+  auto* to = launch.get<char*>(0);
+  auto nbytes = launch.get<std::size_t>(1), unit = launch.get<std::size_t>(2);
+  auto sources = launch.get<std::array<const char*, 64>>(3);
+  for (u32 row = 0; row < launch.geometry.grid[1]; ++row, to += nbytes) {
+    auto bits = reinterpret_cast<std::size_t>(to) | reinterpret_cast<std::size_t>(sources[row]);
+    if ((bits | nbytes) % unit) return 716;
+    std::memcpy(to, sources[row], nbytes);
+  }
+  return kDone;
+}
+
 inline int trap(const Launch&) { return 719; }
 
 inline const Kernel* find_kernel(const std::string& symbol) {
@@ -115,6 +129,7 @@ inline const Kernel* find_kernel(const std::string& symbol) {
       {"spin", {{8}, spin}},
       {"multiprocessors", {{8}, note_multiprocessors}},
       {"trap", {{}, trap}},
+      {"gather_rows", {{8, 8, 8, 512}, gather_rows}},
       {"conformance_mix", {{8, 8, 4, 4}, mix}},
       {"conformance_gate", {{8, 8}, gate}},
       {"conformance_echo", {{1, 8, 2, 4, 1, 8, 16}, echo}},
