@@ -8,6 +8,7 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -70,6 +71,8 @@ class ChromeTrace(Observer):
             launch = replace(launch, error=None)
         if not isinstance(launch.tenant, str | None):
             launch = replace(launch, tenant=as_text(launch.tenant))
+        if launch.row_tenants:
+            launch = replace(launch, row_tenants=())
         self._finished.append(_Finished(self._processes[scheduler], launch, error, turn, follows))
 
     def closed(self, scheduler: Scheduler) -> None:
@@ -185,6 +188,10 @@ def _describe(finished: _Finished) -> Event:
         "timed": launch.device_time is not None,
         "error": finished.error,
     }
+    if launch.row_waits:
+        facts["rows"], facts["padding"] = len(launch.row_waits), launch.padding
+        facts["longest_wait_us"] = round(max(launch.row_waits) * 1e6, 3)
+        facts["mean_wait_us"] = round(fmean(launch.row_waits) * 1e6, 3)
     return {
         "name": as_text(launch.name),
         "cat": "launch",

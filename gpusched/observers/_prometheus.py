@@ -16,7 +16,7 @@ from .._run.scheduler import Scheduler
 from .._run.statistics import Statistics
 from ..backend import LaunchRecord, Observer
 from ._support import Labels, as_text, importing
-from ._tallies import BUCKETS, Tallies
+from ._tallies import BUCKETS, ROW_BUCKETS, Tallies
 from ._tenants import Place, Series, TenantMetrics
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ HISTOGRAMS = {
     "device_wait": ("priority", "After hand-over: for room, or for another stream."),
     "launch": ("kernel", "From admission until a successful end was noticed."),
     "device": ("kernel", "Time on the device, where timing is on."),
+    "batch_wait": ("kernel", "From a request to a batcher until its batch began."),
+    "batch_rows": ("kernel", "Requests in a batcher's batch."),
+    "batch_padding_rows": ("kernel", "Rows added to a batcher's batch to make up a graph's size."),
 }
 
 Rows = dict[str, Series]  # by metric
@@ -164,8 +167,9 @@ def _histogram(name: str, series: Series) -> Metric:
     from prometheus_client.utils import floatToGoString
 
     label, meaning = HISTOGRAMS[name]
-    family = HistogramMetricFamily(f"gpusched_{name}_seconds", meaning, labels=(*PLACE, label))
-    bounds = list(map(floatToGoString, (*BUCKETS, math.inf)))
+    unit, buckets = ("", ROW_BUCKETS) if name.endswith("_rows") else ("_seconds", BUCKETS)
+    family = HistogramMetricFamily(f"gpusched_{name}{unit}", meaning, labels=(*PLACE, label))
+    bounds = list(map(floatToGoString, (*buckets, math.inf)))
     for labels, (*counts, total) in series.items():
         if any(counts):
             family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)

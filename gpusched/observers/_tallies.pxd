@@ -26,5 +26,7 @@ cdef class Tallies:
         first=Histogram, second=Histogram, admitted_at=double, left_queue_at=double, is_timeout=bint
     )
     cpdef add(self, launch)
+    @cython.locals(histogram=Histogram, charged=double, on_device=double)
+    cdef _add_batch(self, launch)
     @cython.locals(tally=TenantTally, is_plain=bint)
     cdef TenantTally _tenant(self, tenant)

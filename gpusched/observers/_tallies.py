@@ -6,7 +6,7 @@ only the scheduler's thread writes, and a scrape adds up all the schedulers' row
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Final
 
 from .._describe.errors import QueueTimeout
@@ -15,6 +15,7 @@ from ..backend import LaunchRecord
 
 # From 5 µs to 10 s. The client's own buckets start at 5 ms, which is a long time for a kernel.
 BUCKETS = (5e-6, *(float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 2.5, 5)), 10)
+ROW_BUCKETS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 2048)
 MOST_REMEMBERED: Final = 1024
 
 TENANT_COLUMNS = ("charged", "queue", "device", "done", "failed", "cancelled", "timed_out")
@@ -24,9 +25,10 @@ _DONE = LaunchState.DONE
 class Histogram:
     """Its row has a count for each bucket, one for what is beyond them all, and the sum."""
 
-    def __init__(self) -> None:
-        self.row = _zeros(len(BUCKETS) + 2)
-        self._bounds = BUCKETS
+    def __init__(self, bounds: Sequence[float] = BUCKETS) -> None:
+        """There must be as many `bounds` as `BUCKETS`."""
+        self.row = _zeros(len(bounds) + 2)
+        self._bounds = bounds
 
     def observe(self, seconds: float) -> None:
         index, beyond = 0, len(self._bounds)
@@ -88,6 +90,9 @@ class Tallies:
             if launch.device_time is not None:
                 second.observe(launch.device_time)
 
+        if launch.row_waits:
+            self._add_batch(launch)
+            return
         is_timeout = error is not None and isinstance(error, QueueTimeout)
         self._tenant(launch.tenant).add(
             "timed_out" if is_timeout else launch.state,
@@ -95,6 +100,21 @@ class Tallies:
             left_queue_at - admitted_at,
             device_wait or 0.0,
         )
+
+    def _add_batch(self, launch: LaunchRecord) -> None:
+        """Each row counts as one launch of its tenant's."""
+        label, count = self._kernel_label(launch.name), len(launch.row_waits)
+        histogram: Histogram = self._find("batch_rows", label, Histogram, ROW_BUCKETS)
+        histogram.observe(count)
+        histogram = self._find("batch_padding_rows", label, Histogram, ROW_BUCKETS)
+        histogram.observe(launch.padding)
+
+        histogram = self._find("batch_wait", label, Histogram)
+        outcome, charged = launch.state, (launch.charged_time or 0.0) / count
+        on_device = launch.device_wait or 0.0
+        for tenant, waited in zip(launch.row_tenants, launch.row_waits, strict=True):
+            histogram.observe(waited)
+            self._tenant(tenant).add(outcome, charged, waited, on_device)
 
     def _waits(self, priority: int) -> tuple[Histogram, Histogram]:
         pair = self._histograms(self._priority_label(priority), "queue", "device_wait")
@@ -121,9 +141,9 @@ class Tallies:
                 _remember(self._by_tenant, tenant, tally)
         return tally
 
-    def _find(self, metric: str, label: str, kind: type) -> Any:
+    def _find(self, metric: str, label: str, kind: type, *settings: object) -> Any:
         if (metric, label) not in self._series:
-            self._series[metric, label] = kind()
+            self._series[metric, label] = kind(*settings)
         return self._series[metric, label]
 
 

@@ -1,0 +1,1 @@
+"""A FastAPI service that classifies images with a PyTorch model, in batches."""
