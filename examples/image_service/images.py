@@ -3,27 +3,14 @@
 import io
 
 import numpy as np
-from fastapi import HTTPException, Request
+from fastapi import HTTPException
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-MAX_BYTES = 16 << 20
 MAX_PIXELS = 4096 * 4096
 MAX_SIDE = 16384
 
 Pixels = NDArray[np.uint8]
-
-
-async def read_body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"The upload exceeds the limit of {MAX_BYTES >> 20} MiB.")
-    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():  # a chunked upload states no length
-        body += chunk
-        if len(body) > MAX_BYTES:
-            raise too_large
-    return bytes(body)
 
 
 def decode(body: bytes) -> Pixels:

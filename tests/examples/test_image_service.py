@@ -3,23 +3,20 @@
 import io
 import os
 import signal
-import socket
 import struct
 import subprocess
 import sys
 import zlib
-from contextlib import asynccontextmanager
 from importlib import import_module
 from pathlib import Path
 
 import anyio
-import httpx
 import numpy as np
 import pytest
-import uvicorn
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
+from examples.serving import client_of, listening, served
 from gpusched.testing import FaultyBackend
 
 pytestmark = pytest.mark.anyio
@@ -40,29 +37,11 @@ def serve(monkeypatch, caplog):
     monkeypatch.syspath_prepend(EXAMPLES)
     create_app = import_module("image_service.app").create_app
 
-    @asynccontextmanager
-    async def serve(backend="cpu", **settings):
-        app = create_app(backend=backend, **{"queue_timeout": 60, **settings})
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
-        with listening() as listener:
-            async with anyio.create_task_group() as group, client_of(listener) as client:
-                group.start_soon(server.serve, [listener])
-                assert (await client.get("/healthz")).status_code == 200
-                yield client, app.state.sched
-                server.should_exit = True
+    def serve(backend="cpu", **settings):
+        return served(create_app(backend=backend, **{"queue_timeout": 60, **settings}))
 
     yield serve
     assert not [r for r in caplog.get_records("call") if r.name == "uvicorn.error" and r.exc_info]
-
-
-def listening():
-    """It listens already, so a client need not poll until the server has started."""
-    return socket.create_server(("127.0.0.1", 0))
-
-
-def client_of(listener):
-    url = "http://{}:{}".format(*listener.getsockname())
-    return httpx.AsyncClient(base_url=url, timeout=60, trust_env=False)
 
 
 def noise(height, width, seed=0):
