@@ -10,6 +10,7 @@ VARIATIONS = (
     *("a fresh slice", "touches", "attributes", "eight tenants", "a priority", "three priorities"),
     *("changing total_threads", "changing grid", "exported arrays"),
 )
+BATCHED = "gpusched, batched and graphed"
 
 # The measure, whose figure, what it is divided by, and the bound.
 TARGETS = [
@@ -74,6 +75,11 @@ TARGETS = [
         0.5,
     ),
     ("kernels of 1 to 9 ms: late by, µs", 'gpusched, sync_policy="spin"', None, "≤", 60),
+    ("the model in batches, requests/s", BATCHED, "batched graphs by hand", "≥", 0.8),
+    ("the model in batches, requests/s", BATCHED, "the batched package", "≥", 5),
+    ("a lone request to a batcher, µs", BATCHED, "batched graphs by hand", "≤", 1.5),
+    ("loop lag with batches: p99, ms", BATCHED, None, "≤", 5),
+    ("images/s", OURS, "two batching workers by hand", "≥", 1),
 ]
 
 

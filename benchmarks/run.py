@@ -26,8 +26,10 @@ USUAL_PARTS = (
     "decoding",
     "calling",
     "host",
+    "batching",
+    "images",
 )
-PARTS = (*USUAL_PARTS, "endurance", "idleness")
+PARTS = (*USUAL_PARTS, "endurance", "idleness", "http_load")
 
 
 def main():
