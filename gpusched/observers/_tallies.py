@@ -31,7 +31,7 @@ class Histogram:
         self._bounds = bounds
 
     def observe(self, seconds: float) -> None:
-        index, beyond = 0, len(self._bounds)
+        index, beyond = 0, len(BUCKETS)
         while index < beyond and seconds > self._bounds[index]:
             index += 1
         self.row[index] += 1
