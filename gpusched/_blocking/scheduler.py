@@ -11,6 +11,7 @@ from .._describe.errors import GpuSchedError, SchedulerClosed, ValidationError
 from .._describe.info import DeviceInfo
 from .._run.scheduler import Scheduler
 from .._run.statistics import Statistics
+from .batcher import BlockingBatcher
 from .connection import Connection
 from .handle import BlockingLaunch
 from .loop_thread import LoopThread
@@ -120,6 +121,7 @@ class BlockingScheduler:
 
     call = _plain(Scheduler.call, is_call=True)
     submit_call = _blocking(Scheduler.submit_call, BlockingLaunch, is_call=True)
+    batched = _blocking(Scheduler.batched, BlockingBatcher, is_call=True)
     wait_for = _plain(Scheduler.wait_for)
 
     empty = _plain(Scheduler.empty)

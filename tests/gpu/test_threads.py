@@ -136,6 +136,14 @@ def test_a_call_runs_in_the_calling_threads_autocast_mode(blocking):
     assert blocking.call(torch.matmul, x, x).dtype == torch.float32
 
 
+def test_a_batchers_item_follows_the_calling_threads_stream(blocking, framework):
+    echo = blocking.batched(lambda stack: stack, max_size=4, to_host=True)
+    assert echo(framework.x) == STALE
+    with framework.on_the_side:
+        framework.fill_slowly()
+        assert echo(framework.x) == FRESH
+
+
 def test_a_thread_waits_for_a_stream(blocking):
     framework = Framework("cupy")
     framework.fill_slowly()
