@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 from .._describe.access import READ, WRITE
@@ -17,11 +15,9 @@ from .with_torch import count_write
 
 COPY, GRAPH = Opcode.COPY, Opcode.GRAPH
 
-_TICKET = attrgetter("ticket")
 _serials = itertools.count()
 
 
-@dataclass(eq=False, slots=True)
 class Instance:
     """A graph with buffers of its own. Its replays must run one after another.
 
@@ -29,14 +25,23 @@ class Instance:
     the results lies. `stream` is the one that it was captured on.
     """
 
-    graph: Graph
-    stream: int
-    inputs: list[int]
-    outputs: list[int]
-    nbytes: int
-    holds: list[object]
-    ticket: int = 0  # of its last replay through the pump, until that has finished
-    last_stream: int = 0  # which that replay is on
+    def __init__(
+        self,
+        graph: Graph,
+        stream: int,
+        inputs: list[int],
+        outputs: list[int],
+        nbytes: int,
+        holds: list[object],
+    ) -> None:
+        self.graph = graph
+        self.stream = stream
+        self.inputs = inputs
+        self.outputs = outputs
+        self.nbytes = nbytes
+        self.holds = holds
+        self.ticket = 0  # of its last replay through the pump, until that has finished
+        self.last_stream = 0  # which that replay is on
 
     def waits_for(self, stream: int, waits: Sequence[int]) -> Sequence[int]:
         """The tickets that a replay on `stream` must follow, given those that it would anyway."""
@@ -56,10 +61,10 @@ class Recording:
 
     def __init__(
         self,
-        instances: Sequence[Instance],
+        instances: list[Instance],
         arguments: Arguments,
         results: Results,
-        counted_writes: Sequence[int],
+        counted_writes: list[int],
         is_random: bool,
     ) -> None:
         self.instances = instances
@@ -70,7 +75,7 @@ class Recording:
         self.spares: dict[
             Hashable, Any
         ] = {}  # the scheduler's, of results for each caller's stream
-        self.nbytes = sum(instance.nbytes for instance in instances)
+        self.nbytes = sum([instance.nbytes for instance in instances])
 
         # Each copy is a region's number, an offset in its buffer, one from its start, and a size.
         self._copies_in: list[tuple[int, int, int, int]] = []
@@ -93,17 +98,21 @@ class Recording:
         It is chosen only as a replay is handed over, so that queued replays wait for no instance,
         and priorities and tenants' shares order them as they do any work.
         """
-        return min(self.instances, key=_TICKET)
+        best = self.instances[0]
+        for instance in self.instances:
+            if instance.ticket < best.ticket:
+                best = instance
+        return best
 
     def commands(self, instance: Instance, starts: list[int], fresh: Fresh) -> list[Command]:
         """Copy in the regions at `starts`, launch the graph, and copy out what it wrote."""
-        inputs = instance.inputs
+        inputs, addresses = instance.inputs, fresh.addresses
         commands: list[Command] = []
         for number, offset, skipped, nbytes in self._copies_in:
             commands.append((COPY, inputs[number] + offset, starts[number] + skipped, nbytes))
         commands.append((GRAPH, instance.graph.handle))
         for number, nbytes in self._copies_out:
-            commands.append((COPY, fresh.addresses[number], instance.outputs[number], nbytes))
+            commands.append((COPY, addresses[number], instance.outputs[number], nbytes))
         for number, offset, skipped, nbytes in self._copies_back:
             commands.append((COPY, starts[number] + skipped, inputs[number] + offset, nbytes))
         return commands

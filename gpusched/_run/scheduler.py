@@ -47,7 +47,7 @@ class Scheduling(TypedDict, total=False):
 
 
 def _check_options(scheduling: Scheduling, what: str, advice: str = "") -> None:
-    if unknown := scheduling.keys() - Scheduling.__annotations__.keys():
+    if scheduling and (unknown := scheduling.keys() - Scheduling.__annotations__.keys()):
         known = ", ".join(Scheduling.__annotations__)
         raise TypeError(f"{what} has no option {min(unknown)!r}. It takes: {known}.{advice}")
 
