@@ -30,3 +30,8 @@ def start(start_task):  # noqa: F811
             return error
 
     return lambda request: start_task(outcome_of(request))
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param

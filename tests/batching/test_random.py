@@ -104,3 +104,8 @@ async def test_the_same_where_the_device_is_shared_by_time(cpu, seed):
         return await cpu.to_host(array) if isinstance(array, gpusched.DeviceArray) else array
 
     assert POISON not in await crowd(cpu, seed, double, as_it_is, as_it_is)
+
+
+@pytest.mark.parametrize("anyio_backend", [("asyncio", {"use_uvloop": True})], ids=["uvloop"])
+async def test_the_same_on_uvloop(cpu):
+    await test_the_same_where_the_device_is_shared_by_time(cpu, 0)

@@ -40,19 +40,37 @@ async def test_after_is_waited_for(sched, device, model, start):
     assert firsts(await outcomes_of([call])) == [7]
 
 
-async def test_a_spoiled_item_fails_alone(open_scheduler, device, model, start):
+@pytest.mark.parametrize("is_spoiled_first", [False, True])
+async def test_a_spoiled_item_fails_alone(open_scheduler, device, model, start, is_spoiled_first):
     sched = await open_scheduler(max_in_flight=1)
     infer, x = sched.batched(model, max_size=4), await sched.to_device(item(1))
     await plug(sched, device)
     writer = await sched.submit(add, x, 1, grid=2)
+    if is_spoiled_first:
+        writer.cancel()
     calls = [await start(infer(x)), await start(infer(item(2)))]
     writer.cancel()
-    calls.append(await start(infer(x)))
     device.release()
-    first, other, second = await outcomes_of(calls)
-    assert isinstance(first, DependencyFailed)
-    assert other.tolist() == [4, 4]
-    assert isinstance(second, DependencyFailed) or second.tolist() == [2, 2]  # once it was told
+    spoiled, other = await outcomes_of(calls)
+    assert (type(spoiled), other.tolist()) == (DependencyFailed, [4, 4])
+    assert (await infer(x)).tolist() == [2, 2]  # its caller has been told
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "timed_out"])
+async def test_a_request_can_leave_while_it_waits_for_a_launch(sched, device, model, start, ending):
+    infer, x = sched.batched(model, max_size=4), await sched.to_device(item(1))
+    device.hold()
+    await sched.submit(add, x, 1, grid=2)
+    call = await start(
+        infer(x, tenant="passing", queue_timeout=0.01 if ending != "cancelled" else 60)
+    )
+    if ending == "cancelled":
+        call.cancel()
+    await call.ended()
+    device.release()
+    await sched.drain()
+    now = sched.statistics()
+    assert (getattr(now, ending), model.batches, "passing" in now.tenants) == (1, [], False)
 
 
 async def test_an_urgent_request_waits_for_no_batch_of_lower_priority(sched, model, start):
@@ -73,12 +91,10 @@ async def test_a_cancelled_request_never_runs(sched, model, start, max_size):
     await model.busy(start, infer)
     calls = [await start(infer(item(n))) for n in (1, 2, 3)]
     await anyio.wait_all_tasks_blocked()
-    calls[0].cancel()
-    await calls[0].ended()
-    model.release()
-    assert firsts(await outcomes_of(calls[1:])) == [4, 6]
+    calls[0].cancel(calls[0].ways_to_cancel()[-1])
+    model.release()  # before that task has run again
+    assert firsts((await outcomes_of(calls))[1:]) == [4, 6]
     assert model.batches == [[2, 3]]
-    assert sched.statistics().cancelled == 1
 
 
 async def test_a_batch_that_nobody_wants_leaves_the_queue(sched, model, start):
@@ -250,7 +266,8 @@ async def test_waiting_requests_are_seen_through(sched, model, start, how):
     infer = sched.batched(model, max_size=8, max_wait=1000)
     calls = [await start(infer(item(n))) for n in (1, POISON, 2)]
     await getattr(sched, how)()
-    assert {1, 2} <= set(model.batches[-1] + model.batches[-2] + model.batches[1])
+    assert [1] in model.batches
+    assert [2] in model.batches
     first, bad, second = await outcomes_of(calls)
     assert (firsts([first, second]), type(bad)) == ([2, 4], Poisoned)
 
