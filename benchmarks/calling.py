@@ -5,11 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import transformer
-from workload import record_medians
 
 import gpusched
-
-ROUNDS = 3
 
 
 async def serve(results):
@@ -43,11 +40,7 @@ async def serve(results):
                 "eager on one issuing thread": on_one_thread,
                 "gpusched, eager call": lambda _, x: sched.call(transformer.forward, x),
             }
-            figures = []
-            for _ in range(ROUNDS):
-                for name, answer in ways.items():
-                    figures += await transformer.figures(name, answer)
-    record_medians(results, figures)
+            await transformer.compare(results, ways)
 
 
 def measure(results):

@@ -6,11 +6,8 @@ from functools import partial
 import torch
 import transformer
 from cuda.bindings import driver
-from workload import record_medians
 
 import gpusched
-
-ROUNDS = 3
 
 
 class ByHand:
@@ -44,11 +41,7 @@ async def serve(results):
             "gpusched, graphed": lambda _, x: call(x),
             "gpusched, graphed, read(x)": lambda _, x: call(gpusched.read(x)),
         }
-        figures = []
-        for _ in range(ROUNDS):
-            for name, answer in ways.items():
-                figures += await transformer.figures(name, answer)
-    record_medians(results, figures)
+        await transformer.compare(results, ways)
 
 
 def measure(results):

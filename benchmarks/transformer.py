@@ -8,7 +8,7 @@ import statistics
 from time import perf_counter
 
 import torch
-from workload import percentile
+from workload import percentile, record_medians
 
 TASKS = 64
 REQUEST = (1, 32, 256)  # one sequence of 32 tokens
@@ -73,3 +73,11 @@ async def figures(name, answer, seconds=0.5):
         (LONE, name, statistics.median(waits) * 1e6),
         (LAG, name, percentile(lags, 0.99) * 1e3),
     ]
+
+
+async def compare(results, ways, rounds=3):
+    """Record the medians of several rounds, in which the named ways take turns."""
+    measured = []
+    for name, answer in [*ways.items()] * rounds:
+        measured += await figures(name, answer)
+    record_medians(results, measured)
