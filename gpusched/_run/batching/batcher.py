@@ -41,6 +41,7 @@ class Batcher:
         self._reader = ItemReader(name, session.place, to_host)
         self._merger = merger = Merger(session, runner, self._max_size, max_wait)
         self._intake = Intake(name, session.admission, self._reader, merger, session.loop)
+        self._may_be_cancelled = session.admission.may_be_cancelled
         self._raise_if_cancelled = session.loop.raise_if_cancelled
         self._wait_for_place = session.waiting.reserve
         self._to_device = to_device
@@ -69,7 +70,8 @@ class Batcher:
             del items  # or the traceback of an error would keep them
 
         try:
-            await self._raise_if_cancelled()
+            if self._may_be_cancelled():
+                await self._raise_if_cancelled()
             if not intake.admit(request):
                 await self._admit_later(request)
             await request.waiter

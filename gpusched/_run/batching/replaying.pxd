@@ -1,7 +1,9 @@
 # options: no_gc=True
 cimport cython
 
+from ..._plan.dispatch.estimates cimport Estimate
 from ..work.base cimport Work
+from ..work.forecasts cimport Forecasts
 from .batch cimport MergedBatch
 
 cdef object OURS, perf_counter
@@ -16,6 +18,7 @@ cdef class BatchReplay(Work):
     cpdef bint prepare(self, bint may_wait) except -1
     @cython.locals(batch=MergedBatch)
     cdef bint _take_fresh(self, bint may_wait) except -1
+    cpdef Estimate estimate(self, Forecasts forecasts, part)
     @cython.locals(commands=list)
     cpdef issue(self, pump, stream, waits, bint overlaps)
     @cython.locals(commands=list, sources=list)
