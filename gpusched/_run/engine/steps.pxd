@@ -23,5 +23,3 @@ cdef class HostSteps:
     cpdef add_after(self, Op op, StagedWork work)
     @cython.locals(op=Op)
     cpdef start(self, HostStep step)
-    @cython.locals(op=Op)
-    cpdef _end(self, HostStep step, error)

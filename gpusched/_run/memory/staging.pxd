@@ -25,7 +25,7 @@ cdef class HostStaging:
     cpdef copy_in(self)
     cpdef drop_snapshots(self)
     @cython.locals(region=Region, offset=Py_ssize_t)
-    cpdef list locate(self, ArrayView view)
+    cdef list _locate(self, ArrayView view)
     cpdef list around(self, list commands)
     @cython.locals(
         plan=StagingPlan, region=Region, mirror=Block, index=Py_ssize_t, first=Py_ssize_t,

@@ -81,7 +81,13 @@ class HostStaging:
     # On the device
 
     def locate(self, view: ArrayView) -> list[tuple[int, int, int]]:
-        """Where the device finds a view: the offset, address and size of each of its pieces."""
+        """Where the device finds a view: the offset, address and size of each of its pieces.
+
+        It is passed around as a value, which a compiled method of a final class cannot be.
+        """
+        return self._locate(view)
+
+    def _locate(self, view: ArrayView) -> list[tuple[int, int, int]]:
         if view.host is None:
             return in_place(view)
         region = self.plan.region_of(view)

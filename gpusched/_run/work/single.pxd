@@ -2,11 +2,9 @@
 cimport cython
 
 from ..._guard.bound cimport Bound
-from ..._guard.views cimport ArrayView
 from ..._plan.dispatch.estimates cimport Estimate
 from ..device.kernels cimport LaunchPlan
 from ..memory.regions cimport HostUse, StagingPlan, kernel_uses, plan_staging
-from ..memory.staging cimport HostStaging
 from .base cimport Work
 from .copies cimport CopyStep
 from .forecasts cimport Forecasts
