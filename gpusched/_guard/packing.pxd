@@ -11,6 +11,7 @@ cdef class Packer:
     cdef float[::1] _floats
     cdef double[::1] _doubles
 
+    @cython.locals(source=cython.p_uchar, index=Py_ssize_t)
     cdef load(self, bytes arguments)
     cdef put_address(self, Py_ssize_t offset, unsigned long long address)
     @cython.locals(offset=Py_ssize_t, index=Py_ssize_t, bits=cython.longlong, is_usual=bint)

@@ -22,7 +22,9 @@ class Packer:
 
     def load(self, arguments: bytes) -> None:
         """Start from what an earlier `packed` gave."""
-        self._buffer[: self._size] = arguments
+        source = arguments
+        for index in range(min(len(arguments), self._size)):
+            self._bytes[index] = source[index]
 
     def put_address(self, offset: int, address: int) -> None:
         if offset & 7:  # an 8-byte struct of narrower members may lie anywhere

@@ -13,6 +13,7 @@ from .horizon cimport Horizon
 from .ledger cimport Ledger
 from .meter cimport Meter
 from .parts cimport Part
+from .pieces cimport commands_of
 from .placement cimport Placement
 from .producers cimport Follow
 from .traffic cimport Traffic

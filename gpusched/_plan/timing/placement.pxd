@@ -10,6 +10,7 @@ from .flights cimport Pieces, TimedStream
 from .hardware cimport HardwareQueues
 from .horizon cimport Horizon
 from .parts cimport Part
+from .pieces cimport commands_of, next_steps
 from .producers cimport Follow, Producers
 from .traffic cimport Traffic
 

@@ -4,6 +4,7 @@ cdef class ScopeReader:
     cpdef bint may_be_cancelled(self)
 
 cdef class AsyncioScopeReader(ScopeReader):
-    cdef object _loop, _states
+    cdef dict _states
+    cdef object _loop
 
     cpdef bint may_be_cancelled(self)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from asyncio import current_task
 from typing import Any
-from weakref import ref
+from weakref import WeakKeyDictionary, ref
 
 
 class ScopeReader:
@@ -21,7 +21,8 @@ class ScopeReader:
 class AsyncioScopeReader(ScopeReader):
     def __init__(self, backend: Any, loop: object) -> None:
         """`backend` is anyio's module for asyncio, in which nothing that this reads is public."""
-        self._states: Any = getattr(getattr(backend, "_task_states", None), "data", None)
+        states = getattr(backend, "_task_states", None)
+        self._states: Any = states.data if type(states) is WeakKeyDictionary else None  # type: ignore[attr-defined]
         self._loop: Any = loop
 
     def may_be_cancelled(self) -> bool:

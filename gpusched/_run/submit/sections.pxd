@@ -39,6 +39,8 @@ cdef class Section:
     @cython.locals(program=Program, patch=Patch, steps=list, numbers=list, is_resized=bint)
     cdef _patched(self, tuple values)
     cdef _remember(self, Program program, list steps, tuple values, bint is_resized)
+    @cython.locals(index=Py_ssize_t)
     cdef bint _leads_to_memory(self, tuple values)
 
+@cython.locals(index=Py_ssize_t)
 cdef bint _are_unchanged(list parameters, tuple values, list numbers)

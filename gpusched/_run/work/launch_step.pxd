@@ -1,4 +1,4 @@
-# options: freelist=64
+# options: no_gc=True,freelist=256
 cimport cython
 
 from ..device.kernels cimport LaunchPlan
