@@ -23,4 +23,7 @@ if first_line.startswith(PREFIX):
         name, value = option.split("=")
         directives[name] = ast.literal_eval(value)
 
-sys.exit(Main.compile(source, output_file=output, language_level=3).num_errors)
+result = Main.compile(
+    source, output_file=output, language_level=3, shared_utility_qualified_name="gpusched._cython"
+)
+sys.exit(result.num_errors)
