@@ -1,4 +1,4 @@
-"""`gpusched demo`: two small kernels, run from end to end and verified."""
+"""`gpusched demo`: two small kernels, a call and a batcher, run from end to end and verified."""
 
 from __future__ import annotations
 
@@ -11,14 +11,24 @@ import anyio
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import BackendUnavailable, GpuSchedError, Kernel, Scheduler, list_devices, ptx_header
+from .. import (
+    BackendUnavailable,
+    DeviceArray,
+    GpuSchedError,
+    Kernel,
+    Scheduler,
+    current_stream,
+    list_devices,
+    ptx_header,
+)
 from .._compile import toolkit
 from . import devices
 from .outcome import Status
 
-SUMMARY = "run a PTX kernel and a CUDA C++ kernel, and verify their results"
+SUMMARY = "run two kernels, a call and a batcher, and verify their results"
 
 SIZE = 1024
+REQUESTS = 64
 
 VECTOR_ADD = """
 .visible .entry vector_add(.param .u64 a, .param .u64 b, .param .u64 sum, .param .u32 n)
@@ -84,8 +94,13 @@ async def _demonstrate(backend: str | None, device: int) -> None:
     async with Scheduler(backend, device) as sched:
         print(f"Device {device}: {devices.in_words(devices.report_on(sched.device_info))}")
 
+        vector_add = Kernel.from_ptx(
+            ptx_header(sched.device_info) + VECTOR_ADD,
+            "vector_add",
+            signature="const float a[n], const float b[n], float sum[n], unsigned n",
+        )
         print("\nPTX: vector_add")
-        await _add_vectors(sched)
+        await _add_vectors(sched, vector_add)
 
         print("\nCUDA C++: saxpy")
         if reason := _why_no_compiler():
@@ -93,17 +108,18 @@ async def _demonstrate(backend: str | None, device: int) -> None:
         else:
             await _scale_and_add(sched)
 
+        print("\nA call: a function that queues its own work")
+        await _call(sched, vector_add)
+
+        print(f"\nA batcher: {REQUESTS} concurrent requests")
+        await _batch(sched, vector_add)
+
         print(f"\nRan on the {sched.backend_name} backend.")
         if sched.backend_name == "cpu":
             print("No GPU was used. `gpusched info` shows the state of every backend.")
 
 
-async def _add_vectors(sched: Scheduler) -> None:
-    kernel = Kernel.from_ptx(
-        ptx_header(sched.device_info) + VECTOR_ADD,
-        "vector_add",
-        signature="const float a[n], const float b[n], float sum[n], unsigned n",
-    )
+async def _add_vectors(sched: Scheduler, kernel: Kernel) -> None:
     log = (await sched.load(kernel)).log.strip()
     print("  JIT log:")
     print(textwrap.indent(log or "(the compiler gave none)", "    "))
@@ -111,7 +127,7 @@ async def _add_vectors(sched: Scheduler) -> None:
     a, b = _operands()
     total = np.full(SIZE, np.nan, np.float32)
     await sched.launch(kernel, a, b, total, SIZE, grid=4, block=256)
-    _verify(kernel, total, a + b)
+    _verify(kernel.name, total, a + b)
 
 
 async def _scale_and_add(sched: Scheduler) -> None:
@@ -122,7 +138,43 @@ async def _scale_and_add(sched: Scheduler) -> None:
     x, y = _operands()
     expected = 2 * x + y
     await sched.launch(kernel, 2.0, x, y, SIZE, total_threads=SIZE)
-    _verify(kernel, y, expected)
+    _verify(kernel.name, y, expected)
+
+
+async def _call(sched: Scheduler, vector_add: Kernel) -> None:
+    def add_twice(a: DeviceArray, b: DeviceArray, once: DeviceArray, twice: DeviceArray) -> None:
+        # A PyTorch model or a CuPy FFT would queue its work on this stream too.
+        stream = current_stream()
+        stream.launch(vector_add, a, b, once, SIZE, total_threads=SIZE)
+        stream.launch(vector_add, once, b, twice, SIZE, total_threads=SIZE)
+
+    a, b = _operands()
+    twice = await sched.empty(SIZE, np.float32)
+    once = await sched.empty(SIZE, np.float32)
+    await sched.call(add_twice, await sched.to_device(a), await sched.to_device(b), once, twice)
+    _verify("The call", await sched.to_host(twice), a + 2 * b)
+
+
+async def _batch(sched: Scheduler, vector_add: Kernel) -> None:
+    sizes = []
+
+    def add(a: DeviceArray, b: DeviceArray, total: DeviceArray) -> DeviceArray:
+        sizes.append(a.shape[0])
+        current_stream().launch(vector_add, a, b, total, a.size, total_threads=a.size)
+        return total
+
+    batcher = sched.batched(add, max_size=16, to_host=True)
+    a, b = (operand.reshape(REQUESTS, -1) for operand in _operands())
+    total = np.full_like(a, np.nan)
+
+    async def request(row: int) -> None:
+        total[row] = await batcher(a[row], b[row], total[row])
+
+    async with anyio.create_task_group() as requests:
+        for row in range(REQUESTS):
+            requests.start_soon(request, row)
+    print(f"  They ran as {len(sizes)} batches.")
+    _verify("The batcher", total.ravel(), (a + b).ravel())
 
 
 def _operands() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -131,12 +183,12 @@ def _operands() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     return counting, counting * counting
 
 
-def _verify(kernel: Kernel, found: NDArray[np.float32], expected: NDArray[np.float32]) -> None:
+def _verify(name: str, found: NDArray[np.float32], expected: NDArray[np.float32]) -> None:
     wrong = np.flatnonzero(found != expected)
     if wrong.size:
         first = wrong[0]
         raise GpuSchedError(
-            f"{kernel.name} got {wrong.size:,} of {SIZE:,} elements wrong. Element {first} is "
+            f"{name} got {wrong.size:,} of {SIZE:,} elements wrong. Element {first} is "
             f"{found[first]}, and should be {expected[first]}."
         )
     print(f"  All {found.size:,} elements are correct.")

@@ -15,14 +15,15 @@ def test_the_demo_runs_as_a_module_from_any_folder(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith("Device 0: CPU emulation")
     assert "Compiling entry function 'vector_add'" in done.stdout
-    assert done.stdout.count(VERIFIED) == 2
+    assert done.stdout.count(VERIFIED) == 4
+    assert "They ran as 4 batches." in done.stdout
     assert "Ran on the cpu backend." in done.stdout
 
 
 def test_with_no_driver_it_takes_the_cpu_and_says_so(gpusched_command, driver_raises, recwarn):
     driver_raises(NoDriver("there is no NVIDIA driver."))
     status, out, _ = gpusched_command("demo")
-    assert (status, out.count(VERIFIED)) == (0, 2)
+    assert (status, out.count(VERIFIED)) == (0, 4)
     assert "No GPU was used." in out
     assert not [warning for warning in recwarn if warning.category is RuntimeWarning]
 
@@ -41,7 +42,7 @@ def test_with_no_nvrtc_the_ptx_runs_and_the_cpp_is_said_to_be_left_out(
     gpusched_command, without_compilers
 ):
     status, out, _ = gpusched_command("demo", "--backend", "cpu")
-    assert (status, out.count(VERIFIED)) == (0, 1)
+    assert (status, out.count(VERIFIED)) == (0, 3)
     assert "CUDA C++: saxpy\n  Left out. Compiling CUDA C++ needs" in out
 
 

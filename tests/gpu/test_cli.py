@@ -24,7 +24,7 @@ def test_the_demo_takes_the_gpu_and_prints_the_drivers_log_every_time():
         out = output_of("demo")
         assert out.startswith(f"Device 0: {gpusched.list_devices('gpu')[0].name} (")
         assert "registers" in out.partition("JIT log:")[2].partition("CUDA C++")[0]
-        assert out.count("All 1,024 elements are correct.") == 2
+        assert out.count("All 1,024 elements are correct.") == 4
         assert out.endswith("Ran on the driver backend.\n")
 
 
