@@ -6,7 +6,8 @@ import inspect
 import pytest
 
 import gpusched
-from docs.pages import names_in, prose, section
+from docs import signatures
+from docs.pages import names_in, prose, read, section
 
 MODULES = ["validation", "backend", "testing", "observers", "ray"]
 CLASSES = ["Batch", "DeviceArray", "Kernel", "Launch", "Module", "Scheduler"]
@@ -22,6 +23,12 @@ def test_the_reference_has_every_public_name(module):
 def test_the_reference_has_every_public_member(name):
     public = {member for member in dir(getattr(gpusched, name)) if not member.startswith("_")}
     assert public - names_in(section("docs/api.md", "gpusched")) == set()
+
+
+def test_the_reference_has_the_signatures_of_the_source():
+    page = read("docs/api.md")
+    assert len(signatures.BLOCK.findall(page)) == 1 + len(MODULES)
+    assert page == signatures.up_to_date(page), "Run python tests/docs/signatures.py"
 
 
 def test_every_error_is_explained():

@@ -24,7 +24,7 @@ def test_the_example_forwards_and_the_reference_lists_every_method():
     methods = {name for name, value in vars(Backend).items() if callable(value) and name[0] != "_"}
     forwarding = read(EXAMPLE / "src/gpusched_canary/forwarding.py")
     assert set(re.findall(r'(\w+) = forward\("\1"\)', forwarding)) == methods
-    reference = read("docs/writing-a-backend.md").partition("### Methods")[2].partition("###")[0]
+    reference = read("docs/backend-contract.md").partition("## Methods")[2].partition("##")[0]
     assert methods <= set(re.findall(r"`(\w+)`", reference))
 
 
