@@ -352,6 +352,16 @@ def test_unmeasured_work_and_work_on_an_idle_device_get_their_chance():
     assert [job.outcome for job in jobs] == ["done", "done"]
 
 
+@pytest.mark.parametrize(("spread", "outcome"), [(10 * US, "late"), (10 * MS, None)])
+def test_new_arguments_count_as_measured_only_if_others_made_no_difference(spread, outcome):
+    sim, work = Simulation(), Work(None, width=0.01)
+    for index in range(6):
+        sim.submit(work, seconds=20 * MS + index * spread)
+        sim.run()
+    sim.submit(short())
+    assert sim.submit(work, seconds=MS, finish_within=10 * MS).outcome == outcome
+
+
 # Loads and frees
 
 

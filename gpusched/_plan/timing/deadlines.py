@@ -17,7 +17,10 @@ def own_time(job: Job) -> float:
     estimate = job.estimate
     if estimate is None:
         return 0.0
-    return estimate.expected if estimate.samples else estimate.low
+    if estimate.samples:
+        return estimate.expected
+    estimate.refresh()  # it may borrow from other arguments, if those have made no difference
+    return estimate.low if estimate.high < 1.5 * estimate.low else 0.0
 
 
 def is_hopeless(job: Job, horizon: Horizon, queued_ahead: float, now: float) -> bool:

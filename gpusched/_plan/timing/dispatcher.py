@@ -68,8 +68,7 @@ class TimedDispatcher(Dispatcher):
             return True
 
         part.shares.now = now
-        part.queue.add(job)
-        self.count += 1
+        self.enqueue(job)
         ahead = self._fairness.join(job) if is_ready or _waits_only_for_staging(job) else 0.0
         if job.finish_by and self._is_late_behind(job, ahead, now):
             self._give_up(job, part)
@@ -205,8 +204,7 @@ class TimedDispatcher(Dispatcher):
         """The pump has taken `steps` commands, and more are left. The job stays in the queue."""
         part = self._part_of(job)
         if job.age is None:
-            part.queue.add(job)
-            self.count += 1
+            self.enqueue(job)
         if job.pieces is None:
             job.pieces = Pieces(job.weight, now)
             self._graph.start(job)
@@ -225,8 +223,7 @@ class TimedDispatcher(Dispatcher):
     def start(self, job: Job, now: float) -> None:
         part = self._part_of(job)
         if job.age is None:
-            part.queue.add(job)
-            self.count += 1
+            self.enqueue(job)
         self._wake(job, now)  # it stepped out of line, if it was held for its thread
         self._fairness.bill_ahead(job, part.queue.line_of(job), part.shares, now)
         self._dequeue(job, part, True)
