@@ -54,6 +54,7 @@ class DriverBackend(Backend):
         self._serials = itertools.count()
         self._kernels: dict[int, int] = {}  # a serial for each function, since handles are reused
         self._current_context: Callable[[], int] | None = None
+        self._capture_status: Callable[[int], tuple[Any, Any]] = driver.cuStreamIsCapturing
 
     def devices(self) -> Sequence[DeviceInfo]:
         return _devices.list_devices()
@@ -65,9 +66,10 @@ class DriverBackend(Backend):
         self.fault_domain = ("cuda", device)
         self._usual_contexts = (int(self._context), 0)
         if self._is_native:
-            from ._native_pump import context_reader
+            from ._native_pump import capture_reader, context_reader
 
             self._current_context = context_reader()
+            self._capture_status = capture_reader()
         with self.attached():
             self._memory_stream = _memory_stream(device)
             self._idle_event = _idle_event(device)
@@ -198,7 +200,7 @@ class DriverBackend(Backend):
             return _devices.encode_tensor_map(data_type, address, *tiling)
 
     def is_capturing(self, stream: int) -> bool:
-        code, status = driver.cuStreamIsCapturing(stream)
+        code, status = self._capture_status(stream)
         return code in CAPTURE_CODES if code else bool(status)
 
     def launch(self, stream: int, plan: Plan, arguments: bytes) -> None:

@@ -24,6 +24,11 @@ def context_reader() -> Callable[[], int]:
     return partial(_native.current_context, _entry_point("cuCtxGetCurrent"))
 
 
+def capture_reader() -> Callable[[int], tuple[int, int]]:
+    """`cuStreamIsCapturing`, with no handoff of the GIL, which a busy thread keeps for 5 ms."""
+    return partial(_native.capture_status, _entry_point("cuStreamIsCapturing"))
+
+
 class NativePump:
     name = "native"
     launches_graphs = True

@@ -327,9 +327,20 @@ PyObject* current_context(PyObject*, PyObject* entry_point) {
   });
 }
 
+// Takes the address of cuStreamIsCapturing and a stream. The bindings would give up the GIL for it.
+PyObject* capture_status(PyObject*, PyObject* args) {
+  return guarded([&] {
+    int status = 0;
+    auto ask = reinterpret_cast<Result (*)(Handle, int*)>(to_handle(item(args, 0)));
+    Result code = ask(to_handle(item(args, 1)), &status);
+    return Py_BuildValue("ii", code, status);
+  });
+}
+
 PyMethodDef functions[] = {
     {"make_plan", make_plan, METH_VARARGS, nullptr},
     {"current_context", current_context, METH_O, nullptr},
+    {"capture_status", capture_status, METH_VARARGS, nullptr},
     {},
 };
 
