@@ -93,7 +93,7 @@ struct Command {
     return pointers.data();
   }
 
-  // Kernels that launch kernels have lost children when they were replayed in graphs.
+  // Kernels that launch kernels have lost children, and hung, when replayed in graphs.
   bool fits_a_graph() const {
     return opcode == kLaunch && plan->attributes.empty() && !plan->launches_kernels;
   }
