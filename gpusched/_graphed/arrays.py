@@ -60,7 +60,7 @@ class ArrayMaker:
         nbytes = _whole(nbytes)
         if framework == "torch":
             uint8 = loaded("torch", "uint8")
-            tensor = loaded("torch", "empty")(nbytes, dtype=uint8, device=self.place.device)
+            tensor = loaded("torch", "empty")(nbytes, dtype=uint8, device=self._torch_device())
             return Buffer(tensor.data_ptr(), tensor)
         if framework == "cupy":
             memory = loaded("cupy.cuda", "alloc")(nbytes)
@@ -79,7 +79,9 @@ class ArrayMaker:
                 "data": (address, False),
             }
             lender = SimpleNamespace(__cuda_array_interface__=interface, owner=ours.owner)
-            return Buffer(address, loaded("torch", "as_tensor")(lender, device=self.place.device))
+            return Buffer(
+                address, loaded("torch", "as_tensor")(lender, device=self._torch_device())
+            )
         if framework == "cupy":
             cuda = loaded("cupy", "cuda")
             memory = cuda.UnownedMemory(address, nbytes, ours.owner, self.place.device)
@@ -102,9 +104,13 @@ class ArrayMaker:
 
     def tensors(self, layout: Layout, count: int) -> list[Any]:
         """So many new contiguous tensors."""
-        device = loaded("torch", "device")("cuda", self.place.device)
         with loaded("torch.jit", "optimized_execution")(False):
-            return list(_script().empties(layout.shape, layout.dtype, device, count))
+            return list(_script().empties(layout.shape, layout.dtype, self._torch_device(), count))
+
+    def _torch_device(self) -> Any:
+        return loaded("torch", "device")(
+            f"cuda:{self.place.device}" if self.place.is_gpu else "cpu"
+        )
 
 
 @cache
@@ -113,7 +119,9 @@ def _script() -> Any:
 
     A loop in TorchScript gives it up once for them all.
     """
-    return loaded("torch.jit", "CompilationUnit")(
+    import torch  # the script finds its names in this frame
+
+    return torch.jit.CompilationUnit(
         "def empties(shape: List[int], dtype: int, device: Device, count: int):\n"
         "    return [torch.empty(shape, dtype=dtype, device=device) for _ in range(count)]\n"
     )

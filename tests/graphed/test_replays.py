@@ -36,15 +36,17 @@ async def test_concurrent_requests_to_a_model_each_get_their_own_answer(gpu, tor
 async def test_overlapping_products_share_no_workspace(gpu, torch):
     product = counted(lambda a, b: a @ b)  # long and thin, which cuBLAS splits through a workspace
     pairs = [torch.randn(2, 32, 1 << 16, device="cuda").half() for _ in range(16)]
-    for _ in range(WARM):
-        await gpu.call(product, pairs[0][0], pairs[0][1].T)
     expected = [a @ b.T for a, b in pairs]
 
     def request(n):
         a, b = pairs[n % 16]
         return gpu.call(product, gpusched.read(a), gpusched.read(b.T))
 
+    for n in range(WARM):
+        await request(n)
+    runs = product.runs
     torch.testing.assert_close(await concurrently(160, request), expected * 10)
+    assert product.runs == runs
 
 
 async def test_torch_cupy_and_a_kernel_in_one_function(gpu, torch, cupy):

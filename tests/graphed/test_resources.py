@@ -20,8 +20,8 @@ async def test_a_replay_does_not_write_to_memory_that_cupys_pool_has_given_out(g
 
     bystanders = await gpu.call(lambda: [cupy.zeros(1 << 16) for _ in range(8)])
     cupy.get_default_memory_pool().free_all_blocks()
-    assert (await gpu.call(chain, cupy.ones(1 << 16)) == 9).all()
-    assert not any(array.any() for array in bystanders)
+    assert ((await gpu.call(chain, cupy.ones(1 << 16))).get() == 9).all()
+    assert not any(array.get().any() for array in bystanders)
 
 
 async def test_fft_plans_outlive_cupys_cache_and_are_not_shared(gpu, cupy):
