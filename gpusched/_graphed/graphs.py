@@ -19,8 +19,11 @@ from .recording import Recording
 from .results import Results
 from .wrapper import Graphed
 
-MAX_INSTANCES = 4
-"""Of one recording. So many of its replays can overlap, as small ones must to fill a device."""
+MAX_INSTANCES = 5
+"""Of one recording. So many of its replays can overlap, as small ones must to fill a device.
+
+It is the number of hardware queues that one tenant usually gets.
+"""
 
 # Beyond these, a recording gets no more instances than it has.
 MAX_RECORDING_BYTES = 256 << 20

@@ -50,7 +50,7 @@ async def test_ever_new_shapes_keep_memory_bounded(gpu, torch, monkeypatch):
     ones = torch.ones(64, 64, device="cuda")
     torch.cuda.empty_cache()
     before = torch.cuda.memory_reserved()
-    for size in range(8, 28):  # each has four cuBLAS workspaces, of up to 32 MiB
+    for size in range(8, 28):  # each has five cuBLAS workspaces, of up to 32 MiB
         y, _ = await replayed(gpu, square, lambda: [torch.ones(size, size, device="cuda")])  # noqa: B023
         assert (y == size).all()
         for _ in range(WARM):
