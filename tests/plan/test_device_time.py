@@ -164,6 +164,17 @@ def test_work_that_waits_for_a_frameworks_stream_holds_up_no_other(waiting, coun
     assert sim.accounts.anonymous.device_time < sim.now - 0.09
 
 
+@pytest.mark.parametrize("seconds", [2 * US, 10 * US])
+def test_a_crowd_of_short_batches_stays_whole_though_it_has_all_its_hardware_queues(seconds):
+    sim, work = Simulation(), Work(seconds, width=0.01, steps=30)
+    sim.measure(work)
+    answered = sim.crowd(32, work)
+    sim.run(20 * MS)
+    tickets = max(sim.flights)
+    assert len(answered) > 3 * 20 * MS / (30 * seconds)
+    assert tickets < 1.1 * (len(answered) + 32)
+
+
 def test_few_long_jobs_keep_copies_waiting_behind_their_kernels():
     sim = Simulation()
     answered = sim.crowd(16, Work(4 * MS, 0.01, steps=3, copying=10 * US))

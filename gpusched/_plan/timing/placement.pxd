@@ -14,7 +14,7 @@ from .pieces cimport commands_of, next_steps
 from .producers cimport Follow, Producers
 from .traffic cimport Traffic
 
-cdef long long GO, PARK, WAIT, YIELD
+cdef long long GO, MANY, PARK, WAIT, YIELD
 cdef double BUSY_AFTER, WIDE
 
 @cython.final
@@ -44,6 +44,11 @@ cdef class Placement:
     cpdef long long wait_for_room(self, Job job, double now)
     @cython.locals(stream=TimedStream)
     cpdef long long choose(self, Job job, Part part, Level level, double now)
+    @cython.locals(
+        estimate=Estimate, best=TimedStream, stream=TimedStream, is_own=bint, is_lighter=bint,
+        is_moving=bint,
+    )
+    cdef TimedStream _behind_its_like(self, Job job, Level level, double now)
     @cython.locals(estimate=Estimate)
     cdef bint _would_block_copies(self, Job job, TimedStream stream)
     cdef long long _take_own(self, TimedStream stream, Job job, bint may_block, double now)

@@ -14,7 +14,7 @@ from ..lines import Line
 from .flights import WIDE, Pieces, TimedStream
 from .horizon import LONGEST_GUESS, Horizon
 from .parts import Part
-from .pieces import PIECE, commands_of, next_steps
+from .pieces import MANY, PIECE, commands_of, next_steps
 from .producers import BUSY_AFTER, Follow
 from .traffic import Traffic
 from .verdicts import GO, PARK, WAIT, YIELD
@@ -136,9 +136,32 @@ class Placement:
             if stream is not None:
                 self.stream = stream
                 return GO
+        stream = self._behind_its_like(job, level, now)
+        if stream is not None and self._needs_idle_stream:  # the window will soon have room
+            self._horizon.wake_by(stream.progress_at + BUSY_AFTER)
+            return YIELD
+        if stream is not None:
+            self.stream = stream
+            return GO
         if idle is None and self.awaited is None:
             return YIELD if level.idle else WAIT
         return self._avoid_blocking(job, now)
+
+    def _behind_its_like(self, job: Job, level: Level, now: float) -> TimedStream | None:
+        """A short batch would rather follow its tenant's moving work than go a step at a time."""
+        estimate = job.estimate
+        if self.steps < MANY or job.pieces is not None or estimate is None:
+            return None
+        if estimate.high > self._horizon.seconds / 2:
+            return None
+        best: TimedStream | None = None
+        for stream in self._hardware.blocked:
+            is_own = stream.level is level and stream.owner is job.account
+            is_lighter = is_own and (best is None or stream.load < best.load)
+            is_moving = is_lighter and now - stream.progress_at < BUSY_AFTER
+            if is_moving and self._is_open(stream) and not self._horizon.is_far(stream, now):
+                best = stream
+        return best
 
     def _would_block_copies(self, job: Job, stream: TimedStream | None) -> bool:
         estimate = job.estimate
