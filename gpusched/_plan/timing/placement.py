@@ -148,9 +148,10 @@ class Placement:
         return self._avoid_blocking(job, now)
 
     def _behind_its_like(self, job: Job, level: Level, now: float) -> TimedStream | None:
-        """A short batch would rather follow its tenant's moving work than go a step at a time."""
+        """A short batch or replay would rather follow its tenant's moving work than wait here."""
         estimate = job.estimate
-        if self.steps < MANY or job.pieces is not None or estimate is None:
+        is_many = self.steps >= MANY or self._is_opaque
+        if not is_many or job.pieces is not None or estimate is None:
             return None
         if estimate.high > self._horizon.seconds / 2:
             return None
