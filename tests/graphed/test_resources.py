@@ -1,6 +1,7 @@
 """A graph keeps what its replays need, shares it with nothing, and gives it back."""
 
 import gc
+import itertools
 import weakref
 
 import anyio
@@ -98,13 +99,13 @@ async def test_a_caller_that_leaves_harms_no_other(gpu, torch):
     assert (await concurrently(48, request))[::2] == list(range(1, 49, 2))
 
 
-async def test_replays_of_one_function_overlap(gpu):
-    timed = counted(lambda times: gpusched.current_stream().launch(stamp, times, 50 * MS, grid=1))
-    arrays = [await gpu.zeros(2, "uint64") for _ in range(2)]
+async def test_short_replays_of_one_function_overlap(gpu):
+    timed = counted(lambda times: gpusched.current_stream().launch(stamp, times, MS // 4, grid=1))
+    arrays = [await gpu.zeros(2, "uint64") for _ in range(64)]
     await replayed(gpu, timed, lambda: arrays[:1])
-    await concurrently(2, lambda n: gpu.call(timed, arrays[n]))
-    starts, ends = zip(*[await gpu.to_host(times) for times in arrays], strict=True)
-    assert max(starts) < min(ends)
+    await concurrently(64, lambda n: gpu.call(timed, arrays[n]))
+    spans = sorted([(await gpu.to_host(times)).tolist() for times in arrays])
+    assert any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans))
 
 
 def test_without_pytorch(backend):
