@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -54,6 +55,7 @@ class Recorder:
         self._streams = streams
         self._dropped: deque[Sequence[Instance]] = deque()
         self._finalizers: weakref.WeakKeyDictionary[Recording, Any] = weakref.WeakKeyDictionary()
+        self._freeing = threading.Lock()  # as several calls' threads may be recording
         self._unreleased_bytes = 0
 
     def record(
@@ -149,12 +151,13 @@ class Recorder:
         if everything:
             for finalizer in list(self._finalizers.values()):
                 finalizer()
-        while self._dropped:
-            for instance in self._dropped.popleft():
-                instance.holds.clear()
-                instance.graph.close()
-                self._streams.give_back(instance.stream)
-                self._unreleased_bytes += instance.nbytes
+        with self._freeing:
+            while self._dropped:
+                for instance in self._dropped.popleft():
+                    instance.holds.clear()
+                    instance.graph.close()
+                    self._streams.give_back(instance.stream)
+                    self._unreleased_bytes += instance.nbytes
         if self._unreleased_bytes > (0 if everything else RELEASE_AFTER_BYTES):
             self._unreleased_bytes = 0
             with self._quiet_moment():
