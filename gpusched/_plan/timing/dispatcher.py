@@ -307,7 +307,8 @@ class TimedDispatcher(Dispatcher):
         if self.stalls.count:
             self.stalls.review(now)
         for part in self._parts:
-            part.queue.ration_loans()
+            if part.queue.count:
+                part.queue.ration_loans()
             part.shares.resume()
             if not (self.count or self.window.used or self._started):
                 part.shares.forget_idle()

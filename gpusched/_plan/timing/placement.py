@@ -227,9 +227,16 @@ class Placement:
     def _lightest(
         self, job: Job, level: Level, may_block: bool, may_be_long: bool, now: float
     ) -> TimedStream | None:
+        streams = self._busy if may_block else self._hardware.blocked
+        if self.is_brief and streams:  # take them in turn, in runs that are long enough to fold
+            stream = streams[job.serial // 8 % len(streams)]
+            is_moving = not stream.flights and now - stream.progress_at < BUSY_AFTER
+            if is_moving and stream.level is level and self._is_open(stream):
+                return stream
+
         best: TimedStream | None = None
         lightest = 0
-        for stream in self._busy if may_block else self._hardware.blocked:
+        for stream in streams:
             if stream.level is not level or not self._is_open(stream):
                 continue
             if stream.flights and (not may_be_long or self._horizon.is_far(stream, now)):
