@@ -12,7 +12,7 @@ import pytest
 import gpusched
 from calls.support import adding, streamed
 from gpusched import ArgumentError, DependencyFailed, GpuSchedError, ValidationError, read, write
-from run.support import add, error_of, fill, host, is_gone, kernel, look, mix, values
+from run.support import LARGE, add, error_of, fill, host, is_gone, kernel, look, mix, values
 
 pytestmark = pytest.mark.anyio
 
@@ -75,6 +75,7 @@ async def test_it_takes_arrays_that_no_kernel_could(sched):
         torch.eye(2).to_sparse(),
         torch.empty(2, device="meta"),
         (await sched.zeros(4, "uint32"))[::2],
+        np.ndarray,
     ]
     assert await sched.call(len, odd) == len(odd)
     await sched.call(lambda weight: weight.data.add_(1), write(odd[3]))
@@ -242,6 +243,23 @@ async def test_libraries_and_kernels_share_an_array_on_the_cpu(cpu):
     x = await cpu.to_device(np.arange(4, dtype="float32"))
     await cpu.submit(twice, x, grid=1, block=4)
     assert await cpu.call(run, x) == 32
+
+
+@pytest.mark.parametrize("length", [4, LARGE])
+async def test_a_launch_inside_takes_a_cpu_tensor_where_there_is_no_gpu(cpu, length):
+    torch = pytest.importorskip("torch")
+    source = "__global__ void plus(const int* x, int* y) { y[threadIdx.x] += x[threadIdx.x]; }"
+    plus = gpusched.Kernel(source, "plus").with_defaults(block=4)
+
+    def run(x):
+        y, z = torch.ones(length, dtype=torch.int32), torch.ones(4, dtype=torch.int32)
+        gpusched.current_stream().launch(plus, x, y, grid=1)
+        gpusched.current_stream().launch(plus, y * 10, z, grid=1)
+        with pytest.raises(ArgumentError, match="no host array"):
+            gpusched.current_stream().launch(plus, np.ones(4, "int32"), z, grid=1)
+        return z.tolist()
+
+    assert await cpu.call(run, await cpu.to_device(np.arange(4, dtype="int32"))) == [11, 21, 31, 41]
 
 
 async def test_an_export_inside_costs_nothing_unless_it_outlives_the_function(cpu):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._describe.access import Marked
 
-_NEVER_ARRAYS = (int, float, str, bytes, type(None))
+_NEVER_ARRAYS = (int, float, str, bytes, type(None), type)
 
 
 def leaves(values: Iterable[object]) -> list[Any]:

@@ -10,6 +10,8 @@ from ..._describe.errors import ArgumentError, UnsupportedFeature, ValidationCod
 from ..._describe.info import DeviceInfo
 from ..._guard.arrays import Place, Producer
 from ..._guard.deferred import export
+from ..._guard.imported import is_a
+from ..._guard.views import Borrowed
 from ...backend import Command
 from ..calls.running import RunningCall
 from ..calls.streams import follow
@@ -51,7 +53,7 @@ class DirectLauncher:
         work = self._compose(call, request := LaunchRequest(kernel, *rest))
         try:
             if isinstance(work, StagedWork):
-                raise _cannot_stage(work)
+                _check_staging(work, call.place)
             spans = work.spans
             if (
                 kernel._triton is not None
@@ -68,10 +70,14 @@ class DirectLauncher:
             scratch = [span.owner for span in work.spans if span not in spans]
             call.captured += *self.kernels.values(), *filter(_is_ours, scratch)
             work.producers = ()
+        if isinstance(work, StagedWork):
+            work.before(True)
         work.issue(self, call.stream, (), False)  # type: ignore[arg-type]
         if not call.place.is_gpu:  # the rest of the function runs on the host, and at once
             self._backend.record(call.stream, self._thread.scratch_event)
             self._thread.wait_for(self._thread.scratch_event)
+        if isinstance(work, StagedWork):
+            work.after(True)
 
     def submit(
         self,
@@ -114,13 +120,19 @@ def _own_arrays(request: LaunchRequest) -> Iterator[DeviceArray]:
     return (array for array in bare if isinstance(array, DeviceArray))
 
 
-def _cannot_stage(work: StagedWork) -> Exception:
-    if not work.staged_bytes:
-        return UnsupportedFeature(
+def _check_staging(work: StagedWork, place: Place) -> None:
+    """Only tensors are staged, and only with no GPU, where they stand for those on the device."""
+    if work.event_watches():
+        raise UnsupportedFeature(
             f"{work.name}: a launch inside a call cannot fire a LaunchEvent. Use sched.launch."
         )
-    return ArgumentError(
-        f"{work.name}: a launch inside a call takes no host array. Copy it to the device first, "
-        "with sched.to_device before the call or with the library inside it.",
-        code=ValidationCode.ARRAY_MEMORY,
-    )
+    if place.is_gpu or not all(_is_tensor(span.owner) for span in (*work.inputs, *work.outputs)):
+        raise ArgumentError(
+            f"{work.name}: a launch inside a call takes no host array. Copy it to the device "
+            "first, with sched.to_device before the call or with the library inside it.",
+            code=ValidationCode.ARRAY_MEMORY,
+        )
+
+
+def _is_tensor(owner: object) -> bool:
+    return type(owner) is Borrowed and is_a(owner.array, "torch", "Tensor")
