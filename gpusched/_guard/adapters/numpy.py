@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from ..._describe.access import READ
@@ -32,7 +33,7 @@ def numpy_view(array: NDArray[Any]) -> ArrayView:
     strides = None if flags.c_contiguous else array.strides
     view = ArrayView(numpy_address(array), array.shape, array.dtype, array, strides=strides)
     view.writable = flags.writeable
-    view.host = np.asarray(array).view()  # whose shape its owner cannot change
+    view.host = array[...] if type(array) is ndarray else np.asarray(array)  # with its own shape
     return view
 
 

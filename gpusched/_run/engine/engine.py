@@ -125,10 +125,9 @@ class Engine:
                 op.estimate = work.estimate(self._timekeeper.forecasts, account.part)
             if isinstance(work, StagedWork):
                 self._steps.add_before(op, work)
-                goes_now = self._dispatcher.admit(op, now)
-                self._steps.add_after(op, work)
-                if goes_now:
+                if self._dispatcher.admit(op, now):
                     self._hand_over(op, now)
+                self._steps.add_after(op, work)
             elif work.is_call:
                 self._admit_call(op, work, now)
             elif self._dispatcher.admit(op, now):

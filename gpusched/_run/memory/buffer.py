@@ -17,7 +17,7 @@ PIECE = 2 << 20
 """Memory is pinned this much at a time, since the process can map none meanwhile. A piece takes
 about a millisecond. A cancelled launch also waits for at most one piece of its copy back."""
 
-_ALWAYS = bytearray([1])
+_ALWAYS, _NEVER = bytearray([1]), bytearray([0])
 _NO_LOCK = nullcontext()
 
 
@@ -97,6 +97,9 @@ class StagingBuffer:
 
     def forbid_writing(self) -> None:
         """Once this returns, no host array is written."""
+        if self._is_small:
+            self._may_write = _NEVER
+            return
         self._may_write[0] = 0
         with self._writing:
             pass
@@ -113,6 +116,6 @@ def new_buffer(pool: Pool, nbytes: int, is_small: bool) -> StagingBuffer:
     buffer._nbytes = nbytes
     buffer._is_small = is_small
     buffer._pieces = ()
-    buffer._may_write = _ALWAYS[:]
+    buffer._may_write = _ALWAYS if is_small else _ALWAYS.copy()
     buffer._writing = _NO_LOCK if is_small else threading.Lock()
     return buffer

@@ -18,25 +18,34 @@ _MOST_WORK = 10_000  # for NumPy's exact test of overlap, which can otherwise ta
 
 def as_shape(shape: Any, least: int = 0) -> tuple[int, ...]:
     sizes = shape if isinstance(shape, tuple | list) else (shape,)
-    options.integer(len(sizes), "The number of axes", 0, MOST_AXES)
+    check_axes(sizes)
     return tuple(options.integer(size, "Each size in shape", least) for size in sizes)
 
 
+def check_axes(shape: Sequence[object]) -> None:
+    if len(shape) > MOST_AXES:
+        options.integer(len(shape), "The number of axes", 0, MOST_AXES)
+
+
 def as_dtype(dtype: Any) -> np.dtype[Any]:
-    problem = (
-        f"{shown(dtype)} is not an element type that a device can hold. Give a numeric or record "
-        'NumPy dtype, such as "float32", or "bfloat16".'
-    )
     try:
         element: np.dtype[Any] = np.dtype(dtype)
     except Exception as error:
         if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy knows it only with ml_dtypes
             return BFLOAT16
-        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE) from error
+        raise _no_element_type(dtype) from error
     is_numeric = element.kind in "biufcV" and not element.hasobject
     if dtype is None or not is_numeric or not element.itemsize or element.shape:
-        raise ArgumentError(problem, code=ValidationCode.ARRAY_DTYPE)
+        raise _no_element_type(dtype)
     return element
+
+
+def _no_element_type(dtype: object) -> ArgumentError:
+    return ArgumentError(
+        f"{shown(dtype)} is not an element type that a device can hold. Give a numeric or record "
+        'NumPy dtype, such as "float32", or "bfloat16".',
+        code=ValidationCode.ARRAY_DTYPE,
+    )
 
 
 def reshaped(view: ArrayView, wanted: Any) -> ArrayView:

@@ -5,7 +5,7 @@ cdef object SMALLEST_BLOCK
 @cython.final
 cdef class Block:
     cdef readonly unsigned long long address
-    cdef public object size, nbytes
+    cdef public long long size, nbytes
     cdef public bint was_exported
 
 @cython.final
@@ -20,6 +20,8 @@ cdef class Pool:
 
     @cython.locals(block=Block)
     cpdef Block take(self, nbytes)
+    @cython.locals(block=Block)
+    cdef Block _take_latest(self, long long nbytes)
     cpdef give_back(self, Block block)
     cpdef Block allocate(self, nbytes)
     @cython.locals(block=Block, blocks=list)

@@ -50,6 +50,8 @@ class Pool:
         self.spare = 0
 
     def take(self, nbytes: int) -> Block | None:
+        if self._returned and (block := self._take_latest(nbytes)) is not None:
+            return block
         size = self._size_for(nbytes)
         with self._lock:
             self._collect()
@@ -59,6 +61,17 @@ class Pool:
             block.nbytes = nbytes
             self.used += nbytes
             return block
+
+    def _take_latest(self, nbytes: int) -> Block | None:
+        """A block counts as used until it is collected, so one of the same size needs no lock."""
+        try:
+            block = self._returned.pop()
+        except IndexError:  # another thread has just collected it
+            return None
+        if block.nbytes == nbytes and not block.was_exported:
+            return block
+        self.give_back(block)
+        return None
 
     def give_back(self, block: Block) -> None:
         """Only enqueues, since a finalizer can run on any thread, inside any lock."""

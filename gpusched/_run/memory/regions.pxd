@@ -51,6 +51,7 @@ cdef class StagingPlan:
 cpdef StagingPlan plan_staging(list uses)
 @cython.locals(use=HostUse, end=address_t, packed=dict, plain=list)
 cdef list _group(list uses)
+cdef bint _is_packed(HostUse use)
 @cython.locals(region=Region, use=HostUse, first=HostUse, end=address_t)
 cdef Region _region(list uses, bint is_packed)
 cdef tuple _distinct(list views)

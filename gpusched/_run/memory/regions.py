@@ -185,11 +185,13 @@ def plan_staging(uses: list[HostUse]) -> StagingPlan:
 
 
 def _group(uses: list[HostUse]) -> list[Region]:
+    if len(uses) == 1:
+        return [_region(uses, _is_packed(uses[0]))]
     packed: dict[object, list[HostUse]] = {}
     plain: list[list[HostUse]] = []
     end = 0
-    for use in sorted(uses, key=_BY_START) if len(uses) > 1 else uses:
-        if not use.by_kernel and not use.view.contiguous:
+    for use in sorted(uses, key=_BY_START):
+        if _is_packed(use):
             packed.setdefault(layout_of(use.view), []).append(use)
             continue
         if use.view.start >= end:
@@ -202,6 +204,10 @@ def _group(uses: list[HostUse]) -> list[Region]:
         regions += [_region(alike, True) for alike in packed.values()]
         _check_apart(regions)
     return regions
+
+
+def _is_packed(use: HostUse) -> bool:
+    return not use.by_kernel and not use.view.contiguous
 
 
 def _region(uses: list[HostUse], is_packed: bool) -> Region:

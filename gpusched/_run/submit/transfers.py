@@ -15,7 +15,7 @@ from ..._guard.views import ArrayView, use_in_place
 from ..device.loader import Loader
 from ..memory.array import DeviceArray
 from ..memory.host_bytes import INLINE_BYTES
-from ..memory.layouts import as_dtype, as_shape
+from ..memory.layouts import as_dtype, check_axes
 from ..memory.memory import Memory
 from ..work.base import Work
 from ..work.copies import checked_copy, views_of
@@ -40,7 +40,8 @@ class NeedsDestination(Exception):
         source = inspect(request.sources[0], place, f"{request.name}: the source")
         self._shape, self._dtype = source.shape, source.dtype
         if not request.on_host:
-            memory.check_fits(as_shape(source.shape), as_dtype(source.dtype))
+            check_axes(source.shape)
+            memory.check_fits(source.shape, as_dtype(source.dtype))
             source = unstaged_if_pinned(source, memory)
         elif source.is_on_host():
             raise ArgumentError(

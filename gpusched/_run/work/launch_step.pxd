@@ -1,6 +1,7 @@
 # options: no_gc=True,freelist=256
 cimport cython
 
+from ..._guard.bound cimport HostArgument
 from ..device.kernels cimport LaunchPlan
 
 cdef object LAUNCH
@@ -10,6 +11,11 @@ cdef class LaunchStep:
     cdef readonly LaunchPlan plan
     cdef readonly bytes arguments
     cdef readonly object staged, window, command
+
+    @cython.locals(arguments=bytes, host=HostArgument)
+    cpdef list commands(self, locate, events, bint overlaps)
+
+cdef bytes _with_address(bytes arguments, Py_ssize_t offset, address)
 
 @cython.locals(step=LaunchStep, is_fixed=bint)
 cpdef LaunchStep new_launch_step(LaunchPlan plan, bytes arguments, staged, window)

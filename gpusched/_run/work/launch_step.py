@@ -26,17 +26,21 @@ class LaunchStep:
     command: Command | None  # if that is the same on every run
 
     def commands(self, locate: Locate, events: Iterator[int], overlaps: bool) -> list[Command]:
-        arguments = bytearray(self.arguments)
+        arguments = self.arguments
         for host in self.staged:
             ((_, address, _),) = locate(host.view)
-            arguments[host.offset : host.offset + 8] = address.to_bytes(8, "little")
+            arguments = _with_address(arguments, host.offset, address)
 
         prepared, attrs = self.plan.prepared, self.plan.attrs
         if attrs is not None and (prepared is None or (overlaps and attrs._dependent)):
             window = None if self.window is None else (self.window.address, self.window.nbytes)
             handles = [next(events) for _ in attrs._events]
             prepared = self.plan.prepare(window, handles, eager=overlaps)
-        return [(LAUNCH, prepared, bytes(arguments))]
+        return [(LAUNCH, prepared, arguments)]
+
+
+def _with_address(arguments: bytes, offset: int, address: int) -> bytes:
+    return arguments[:offset] + address.to_bytes(8, "little") + arguments[offset + 8 :]
 
 
 def new_launch_step(
