@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from numpy import ndarray
+
 from ..._describe.access import READ, Marked
 from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..._guard.accepted import AcceptedDtypes
-from ..._guard.arrays import ArrayView, NeedsExport, Place, Producer, SchedulerArray, inspect
+from ..._guard.adapters.numpy import quick_view
+from ..._guard.arrays import NeedsExport, Place, Producer, SchedulerArray, inspect
 from ..._guard.caller import CallerReader
 from ..._guard.imported import is_a
 from ..._guard.quick import QuickReader
+from ..._guard.views import ArrayView
 from ..memory.allocation import hold
 from ..memory.layouts import as_dtype
 from .request import CUPY, JAX, OURS, TORCH, Request
@@ -21,6 +25,7 @@ class ItemReader:
     def __init__(self, name: str, place: Place, to_host: bool) -> None:
         self._name = name
         self._place = place
+        self._pinned = place.pinned
         self._to_host = to_host
         self._quick = QuickReader(place)
         self._caller = CallerReader(place.device)
@@ -51,9 +56,20 @@ class ItemReader:
         request.spans[index] = span
 
     def _read_usual(self, request: Request, items: tuple[Any, ...], spans: list[Span]) -> bool:
-        """Contiguous device arrays, of dtypes that `_read_any` has accepted. It never refuses."""
+        """The commonest arrays, of dtypes that `_read_any` has accepted. It never refuses."""
         self._quick.begin()
+        host_bytes = 0
         for item in items:
+            if type(item) is ndarray:
+                view = quick_view(item, self._dtypes, READ, self._pinned)
+                if view is None:
+                    return False
+                spans.append(new_span(view.start, view.end, READ, item))
+                request.columns.append((OURS, view.dtype, view.shape))
+                request.items.append(view.host)
+                host_bytes += 0 if view.host is None else view.nbytes
+                continue
+
             framework = self._frameworks.get(type(item))
             try:
                 span = None if framework is None else self._quick.span(item, self._dtypes, READ)
@@ -66,6 +82,7 @@ class ItemReader:
             request.items.append(None if framework is OURS else item)
         producers = self._quick.producers()
         request.producers = producers or ()
+        request.submission.staged_bytes = host_bytes
         return producers is not None
 
     def _read_any(self, request: Request, items: tuple[Any, ...]) -> list[Span]:
@@ -75,6 +92,7 @@ class ItemReader:
                 code=ValidationCode.ARGUMENT_COUNT,
             )
         request.columns, request.items, request.producers = [], [], ()
+        request.submission.staged_bytes = 0
         spans: list[Span] = []
         for index, given in enumerate(items):
             item: Any = given.target if type(given) is Marked else given
@@ -100,7 +118,7 @@ class ItemReader:
             request.producers = with_producer(request.producers, view.producer)
             if view.host is None:
                 request.is_contiguous = request.is_contiguous and view.contiguous
-                self._learn(item, view, framework)
+            self._learn(item, view, framework)
         return spans
 
     def _view_of(self, item: Any, what: str) -> ArrayView | None:
@@ -124,7 +142,9 @@ class ItemReader:
         if framework is TORCH or framework is CUPY or isinstance(item, SchedulerArray):
             self._quick.meet_frameworks()
             self._frameworks[type(item)] = framework
-            self._dtypes.add(item.dtype, view.dtype.itemsize, 1)
+        elif type(item) is not ndarray:
+            return
+        self._dtypes.add(item.dtype, view.dtype.itemsize, 1)
 
 
 def with_producer(known: tuple[Producer, ...], producer: Producer | None) -> tuple[Producer, ...]:
