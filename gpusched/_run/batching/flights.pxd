@@ -33,4 +33,13 @@ cdef class Flights:
     cpdef _settled(self, MergedBatch batch)
     @cython.locals(request=Request, index=Py_ssize_t)
     cdef _deliver(self, MergedBatch batch)
+    cpdef recover(self, MergedBatch batch)
+    @cython.locals(request=Request, wanted=list)
+    cdef _run_in_halves(self, MergedBatch batch)
+    @cython.locals(request=Request)
+    cdef _fail_all(self, MergedBatch batch, error)
     cdef _forget(self, MergedBatch batch)
+
+cdef bint _is_everyones(MergedBatch batch, error) except -1
+@cython.locals(request=Request)
+cdef tuple _record(MergedBatch batch)

@@ -89,3 +89,18 @@ async def test_random_crowds(sched, fake, seed):  # noqa: F811
 
     await crowd(sched, seed, lambda x: x, make, read, requests=30, wraps=[gpusched.graphed])
     assert fake["cuGraphLaunch"] > 20
+
+
+async def test_a_replay_whose_results_find_no_memory_fails_its_requests(sched, monkeypatch):  # noqa: F811
+    def refuse(*_):
+        raise gpusched.OutOfMemory("There is none.")
+
+    arrays = [np.full(4, n, "uint32") for n in range(2)]
+    infer = sched.batched(gpusched.graphed(lambda x: x), max_size=2, max_wait=0.003)
+    monkeypatch.setattr("gpusched._graphed.results.Results.allocate", refuse)
+    for _ in range(2 * WARM):
+        outcomes = await together(*map(infer, arrays))
+    assert [type(outcome) for outcome in outcomes] == [gpusched.OutOfMemory] * 2
+    monkeypatch.undo()
+    assert [(await sched.to_host(row))[0] for row in await together(*map(infer, arrays))] == [0, 1]
+    assert (sched.statistics().queued, sched.statistics().in_flight) == (0, 0)
