@@ -219,3 +219,9 @@ async def test_an_internal_error_breaks_the_scheduler_for_every_request(sched, m
     assert [type(error) for error in errors] == [DeviceFault] * 5
     with pytest.raises(DeviceFault, match="internal error"):
         sched.check_health()
+
+
+async def test_a_graphed_module_is_named_for_its_class(sched, torch):
+    infer = sched.batched(gpusched.graphed(torch.nn.Linear(4, 2)), max_size=2)
+    with pytest.raises(gpusched.UnsupportedFeature, match=r"^Linear is graphed.*gradients"):
+        await infer(torch.ones(4))

@@ -122,6 +122,18 @@ async def test_host_rows_are_copies(sched, model, start, to_host):
     assert all(row.flags.owndata and row.flags.writeable for row in rows)
 
 
+@pytest.mark.parametrize("to_host", [False, True])
+async def test_a_function_may_return_a_buffer_that_it_reuses(cpu, to_host):
+    buffer = np.zeros((2, 2), "uint32")
+
+    def echo(stack):
+        buffer[: len(stack)] = np.from_dlpack(stack)
+        return buffer[: len(stack)]
+
+    infer = cpu.batched(echo, max_size=2, to_host=to_host)
+    assert firsts(await together(*[infer(item(n)) for n in range(40)])) == list(range(40))
+
+
 @pytest.mark.parametrize(
     "array",
     [

@@ -187,6 +187,14 @@ async def test_items_follow_their_streams_and_rows_are_safe_there(sched, wrap, s
         cupy.cuda.Stream.null.use()
 
 
+@pytest.mark.parametrize("to_host", [False, True])
+async def test_a_function_may_return_a_buffer_that_it_reuses(sched, to_host):
+    buffer = torch.zeros(2, device="cuda")
+    infer = sched.batched(lambda x: buffer[: len(x)].copy_(x), max_size=2, to_host=to_host)
+    rows = await asyncio.gather(*map(infer, torch.arange(20.0, device="cuda")))
+    assert [row.item() for row in rows] == list(range(20))
+
+
 async def test_random_numbers_are_renewed(sched):
     noise = sched.batched(gpusched.graphed(torch.rand_like), max_size=1, to_host=True)
     x = torch.zeros(4, device="cuda")

@@ -15,6 +15,7 @@ from ..._describe.errors import SchedulerClosed
 from ..._describe.spans import Span, new_span
 from ..._graphed.trees import unflatten
 from ..._guard.arrays import inspect
+from ..._guard.imported import is_a
 from ...backend import Command, Opcode
 from ..calls.running import RunningCall
 from ..current import running_call
@@ -23,7 +24,7 @@ from ..memory.allocation import drop, hold
 from ..session import Session
 from .batch import MergedBatch
 from .request import CUPY, JAX, TORCH, Column
-from .results import Results, arrays_in, packed
+from .results import Results, arrays_in, is_on_host, packed
 from .staging import MOST_ON_LOOP, Staging, contents, offsets_of, stack_in
 
 NAP = 0.0002
@@ -72,11 +73,15 @@ class ThreadRun:
         structure, arrays = arrays_in(self._function(*stacks), batch.size, self._name)
         del stacks
 
+        # The function may return a buffer that it reuses, so its results are copied out of it.
+        count, has_host_arrays = len(batch.ran), any(map(is_on_host, arrays))
         if self._to_host:
             arrays = self._download(call, arrays)
-        batch.results = results = Results(structure, arrays, len(batch.ran))
+        else:
+            arrays = [_own_copy(array, count) for array in arrays]
+        batch.results = results = Results(structure, arrays, count)
         results.cut_early()
-        if sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)) > MOST_ON_LOOP:
+        if has_host_arrays or (self._to_host and sum(a.nbytes for a in arrays) > MOST_ON_LOOP):
             self._synchronize(call)
             results.cut()
         return None if self._to_host else unflatten(structure, iter(arrays))
@@ -171,3 +176,10 @@ class ThreadRun:
             if self._engine.is_halted:
                 raise SchedulerClosed("The scheduler ended while a batch waited for the device.")
             time.sleep(NAP)
+
+
+def _own_copy(array: Any, count: int) -> Any:
+    """Other arrays are the batch's own stack, or immutable, or are copied row by row."""
+    if is_a(array, "torch", "Tensor") and array.is_cuda:
+        return array[:count].clone()
+    return array[:count].copy() if is_a(array, "cupy", "ndarray") else array

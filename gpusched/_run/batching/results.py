@@ -68,7 +68,7 @@ class Results:
     def cut_early(self) -> None:
         """Make the rows that are views, which need not wait for the device."""
         for index, array in enumerate(self._arrays):
-            if not _is_on_host(array):
+            if not is_on_host(array):
                 self._columns[index] = self._views(array)
 
     def cut(self) -> Any:
@@ -76,7 +76,7 @@ class Results:
         columns = self._columns
         for index, array in enumerate(self._arrays):
             if columns[index] is None:
-                columns[index] = self._copies(array) if _is_on_host(array) else self._views(array)
+                columns[index] = self._copies(array) if is_on_host(array) else self._views(array)
         if self._structure is None:
             return columns[0]
         return [unflatten(self._structure, iter(row)) for row in zip(*columns, strict=True)]
@@ -95,7 +95,7 @@ class Results:
         return rows
 
 
-def _is_on_host(array: Any) -> bool:
+def is_on_host(array: Any) -> bool:
     return isinstance(array, np.ndarray) or bool(getattr(array, "is_cpu", False))
 
 

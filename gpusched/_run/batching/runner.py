@@ -45,13 +45,14 @@ class Runner:
                 "it with sched.to_device().",
                 code=ValidationCode.ARRAY_MEMORY,
             )
-        self.name = model.name
+        invocation = invocation_of(function, ())
+        self.name = model.name if invocation is None else invocation.graphed.name
         self._context = model.caller.context
         self._kind, self._gate, self._declared = model.kind, model.gate, model.declared
         self._spans, self._producers = tuple(model.spans), tuple(model.producers)
         model.let_go()
 
-        is_graphed = invocation_of(function, ()) is not None
+        is_graphed = invocation is not None
         self._graphs = BatchGraphs(session, self.name, function, to_host) if is_graphed else None
 
     def size_for(self, count: int) -> int:
