@@ -10,7 +10,8 @@ from .groups cimport Group, Groups, Lane
 from .ledger cimport RequestLedger
 from .request cimport Request
 
-cdef double MARGIN, TIMER_SLACK
+cdef long long MOST_FLIGHTS
+cdef double BRIEF, SPLIT
 cdef object perf_counter
 
 @cython.final
@@ -34,8 +35,6 @@ cdef class Merger:
     cdef bint _follows_work(self, Request request) except -1
     @cython.locals(group=Group, is_alone=bint)
     cdef _join(self, Request request, double now)
-    @cython.locals(submission=Submission, now=double)
-    cdef bint _keep_time(self, Request request, Group group) except -1
     @cython.locals(group=Group)
     cpdef drop(self, Request request, error, outcome)
     cdef bint _is_brief(self, Group group) except -1
@@ -44,6 +43,6 @@ cdef class Merger:
     cdef _stir(self, Lane lane)
     @cython.locals(group=Group, now=double, requests=list, was_idle=bint, is_full=bint)
     cdef _send_all(self, Lane lane)
-    @cython.locals(request=Request, requests=list, lane=Lane, ends_at=double)
+    @cython.locals(request=Request, requests=list)
     cdef list _take_rows(self, Group group, double now)
     cdef _visit_soon(self)

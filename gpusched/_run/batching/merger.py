@@ -12,7 +12,7 @@ from functools import partial
 from time import perf_counter
 from typing import Final
 
-from ..._describe.errors import GpuSchedError, QueueTimeout, renewed
+from ..._describe.errors import GpuSchedError, renewed
 from ..aio.future import Future
 from ..session import Session
 from .batch import MergedBatch
@@ -24,14 +24,12 @@ from .ledger import RequestLedger
 from .request import Request
 from .runner import Runner
 
-MOST_FLIGHTS = 2
+MOST_FLIGHTS: Final = 2
 """Of one lane: one that runs, and one that is being prepared."""
-BRIEF = 0.001
-SPLIT = 0.5
-AT_ONCE = True
-MARGIN: Final = 1.125
-"""Under overload every request goes at its last moment, and estimates err."""
-TIMER_SLACK: Final = 0.002
+BRIEF: Final = 0.001
+"""A replay is brief if it takes fewer seconds than this."""
+SPLIT: Final = 0.5
+"""Arrivals for a brief replay are gathered for at most this share of its time."""
 
 
 class Merger:
@@ -46,7 +44,7 @@ class Merger:
         self._loop = loop
         self._on_bug = session.on_bug
         self._groups = Groups(engine.accounts)
-        self._expiries = Expiries(loop, self._expire)
+        self._expiries = Expiries(runner.name, max_size, max_wait, loop, self.drop)
         self.ledger = RequestLedger(engine, session.dispatcher, loop)
         self._flights = Flights(runner, self.ledger, engine, session.workers, self._landed)
         self._stirred: dict[Lane, None] = {}  # those that may have something to send
@@ -80,7 +78,7 @@ class Merger:
     def _join(self, request: Request, now: float) -> None:
         group = self._groups.of(request)
         group.add(request)
-        if request.submission.deadline is not None and not self._keep_time(request, group):
+        if request.submission.deadline is not None and not self._expiries.watch(request, group):
             return
         if self._max_wait and not group.is_due and group.cancel_timer is None:
             group.due_at = now + self._max_wait
@@ -91,51 +89,12 @@ class Merger:
             return
         if not self._gathering_since:
             self._gathering_since = now
-        is_alone = AT_ONCE and self._was_alone and not group.lane.flights
+        is_alone = self._was_alone and not group.lane.flights  # so not even the turn is waited for
         if is_alone or now - self._gathering_since > group.latency * SPLIT:
             try:
                 self._send_all(group.lane)
             except BaseException as bug:
                 self._on_bug(bug)
-
-    def _keep_time(self, request: Request, group: Group) -> bool:
-        """Set when a waiting request is to be given up. False if that is now."""
-        submission, now = request.submission, perf_counter()
-        assert submission.deadline is not None
-        request.expires_at = submission.deadline
-        if submission.finish_by and group.lane.flights:
-            if group.earliest_end(submission.account, self._max_size, now) > submission.finish_by:
-                self._time_out(request)
-                return False
-            last_start = max(submission.finish_by - group.seconds * MARGIN, now)
-            request.expires_at = min(request.expires_at, last_start)
-
-        due_at = group.due_at if group.cancel_timer else now + self._max_wait
-        if submission.deadline < due_at + group.seconds * MARGIN + TIMER_SLACK:
-            group.is_due = True  # it cannot afford to wait for company
-        self._expiries.add(request)
-        return True
-
-    def _expire(self, request: Request) -> None:
-        batch, deadline = request.batch, request.submission.deadline
-        assert deadline is not None
-        if batch is not None and batch.started_at:
-            return
-        if batch is not None and request.expires_at < deadline:  # the scheduler judges it now
-            request.expires_at = deadline
-            self._expiries.add(request)
-        else:
-            self._time_out(request)
-
-    def _time_out(self, request: Request) -> None:
-        submission, waited = request.submission, perf_counter() - request.arrived_at
-        problem = (
-            "could not meet its finish_within"
-            if submission.deadline == submission.finish_by
-            else "was still queued at its queue_timeout"
-        )
-        message = f"A request to {self._name} {problem}, after {waited:.3g} s, and did not run."
-        self.drop(request, QueueTimeout(message), "timed_out")
 
     def drop(self, request: Request, error: BaseException | None, outcome: str) -> None:
         """End a request that has no row. If it has not started, it never will."""
@@ -199,16 +158,12 @@ class Merger:
 
     def _take_rows(self, group: Group, now: float) -> list[Request]:
         requests: list[Request] = []
-        lane = group.lane
-        ends_at = max(lane.free_at, now) + group.seconds * MARGIN if lane.flights else 0.0
         while group.count and len(requests) < self._max_size:
             request = group.next()
             if request.waiter.is_cancelled:
                 self.drop(request, None, "cancelled")
-            elif request.expires_at and (
-                now > request.expires_at or 0 < request.submission.finish_by < ends_at
-            ):
-                self._time_out(request)
+            elif request.expires_at and self._expiries.is_late(request, now):
+                self._expiries.time_out(request)
             else:
                 group.remove(request, True)
                 requests.append(request)
