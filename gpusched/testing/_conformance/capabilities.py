@@ -86,7 +86,7 @@ class CapabilityTests:
                 assert waiting.cancelled_caught, "It fired before the kernel could have started."
             await event
 
-        scheduled.run(backend, body)
+        scheduled.run_counted(backend, body)
 
     def test_timing_is_in_seconds_if_declared_and_refused_if_not(self, rig: Rig) -> None:
         backend = rig.backend

@@ -88,7 +88,7 @@ class OrderingTests:
             for seed, user in enumerate(users, 1):
                 assert np.array_equal(await sched.to_host(user), mixed(noise(seed), source, 2))
 
-        scheduled.run(backend, body)
+        scheduled.run_counted(backend, body)
 
     def test_a_random_program_gives_the_sequential_result(self, backend_factory: Factory) -> None:
         async def body(sched: Scheduler) -> None:

@@ -23,6 +23,15 @@ def run(backend: Backend, body: Callable[[Scheduler], Awaitable[None]], **option
     anyio.run(main)
 
 
+def run_counted(backend: Backend, body: Callable[[Scheduler], Awaitable[None]]) -> None:
+    """For a test of the device's own waits.
+
+    A scheduler that measures time holds what follows a long kernel on the host, which hides them.
+    """
+    backend.runs_in_real_time = False
+    run(backend, body)
+
+
 async def mix(
     sched: Scheduler, target: object, source: object, salt: int, **options: Any
 ) -> Launch:
