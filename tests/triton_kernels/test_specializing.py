@@ -211,7 +211,8 @@ def test_ever_new_constants_are_not_all_remembered():
 async def test_a_batchs_parameters_choose_its_code_anew_on_each_run(sched):
     batch = Batch()
     y, n = batch.parameter("y"), batch.parameter("n")
-    batch.launch(twice, await sched.to_device(np.ones(64, "float32")), y, n, grid=1)
+    x = await sched.to_device(np.ones(64, "float32"))
+    batch.launch(twice, x, y, n, grid=lambda meta: triton.cdiv(meta["n"], meta["BLOCK"]))
     for start, length in (0, 16), (0, 5), (1, 16), (0, 1), (0, 16):
         out = await sched.zeros(64, "float32")
         await sched.launch(batch, out[start:], length)

@@ -9,7 +9,7 @@ from cuda.bindings import driver
 import gpusched
 from driver.faked.controls import OUT_OF_MEMORY, OUT_OF_RESOURCES, PTX
 from gpusched import Scheduler, read
-from gpusched._graphed import cache
+from gpusched._graphed import cache, graphs
 from gpusched._run.calls.spares import MOST_AT_ONCE
 from gpusched_driver import create_backend
 from graphed.support import WARM, concurrently, counted, replayed
@@ -83,7 +83,9 @@ async def test_random_replays_and_launches_give_what_running_them_in_turn_would(
         np.testing.assert_array_equal(await sched.to_host(launch.result), expected)
 
 
-async def test_replays_that_share_a_graphs_buffers_take_turns(sched):
+async def test_replays_on_different_streams_take_turns_at_a_graphs_buffers(sched, monkeypatch):
+    monkeypatch.setattr(graphs, "MAX_INSTANCES", 1)
+
     @counted
     def slow(target, source):
         gpusched.current_stream().launch(spin, 200_000, grid=1, block=1)
@@ -91,10 +93,11 @@ async def test_replays_that_share_a_graphs_buffers_take_turns(sched):
 
     await warmed(sched, slow)
     runs, hosts = slow.runs, [np.full(8, n, "uint32") for n in range(40)]
+    arrays = [await sched.to_device(host) for host in hosts]
 
     async def request(n):
-        x = await sched.to_device(hosts[n])
-        return (await sched.to_host(await sched.call(slow, x[:4], read(x[4:])))).tolist()
+        result = await sched.call(slow, arrays[n][:4], read(arrays[n][4:]), priority=n % 3)
+        return (await sched.to_host(result)).tolist()
 
     assert await concurrently(40, request) == [expect(x[:4], x[4:]).tolist() for x in hosts]
     assert slow.runs == runs
