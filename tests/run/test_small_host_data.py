@@ -96,16 +96,20 @@ async def test_what_the_first_launch_refuses_is_refused_after_many_good_ones(sch
 
 
 @pytest.mark.skipif(not IS_COMPILED, reason="the core is not compiled")
-async def test_a_queued_launch_on_a_host_array_leaves_the_collector_little(open_scheduler, device):
+async def test_queued_launches_on_host_arrays_give_the_collector_nothing(open_scheduler, device):
+    async def objects_while_queued():
+        await plug(sched, device)
+        gc.collect()
+        before = len(gc.get_objects())
+        for array in arrays:
+            await sched.submit(add, array, 1, grid=1)
+        gc.collect()
+        count = len(gc.get_objects()) - before
+        device.release()
+        await sched.drain()
+        return count
+
     sched, arrays = await open_scheduler(max_in_flight=1), [host(0) for _ in range(500)]
-    for array in arrays:  # so that the pools have a buffer for each
-        sched.submit_nowait(add, array, 1, grid=1)
-    await sched.drain()
-    await plug(sched, device)
-    gc.collect()
-    before = len(gc.get_objects())
-    for array in arrays:
-        sched.submit_nowait(add, array, 1, grid=1)
-    gc.collect()
-    assert len(gc.get_objects()) - before < 8 * len(arrays)
-    device.release()
+    await objects_while_queued()  # so that the pools have a buffer for each
+    assert await objects_while_queued() < 100
+    assert all(array[0] == 2 for array in arrays)

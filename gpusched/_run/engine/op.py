@@ -172,10 +172,17 @@ class Op(Job):
             # Unlike a list, a tuple of spans is one that the collector soon stops looking at.
             self.spans = self.work.spans = tuple(self.spans)
             PyObject_GC_UnTrack(self)  # noqa: F821
+            if (step := self.step_after) is not None:
+                # The graph drops the last three by itself, so they need never be revealed.
+                for part in step, step.after, step.blockers, self.successors:
+                    if part is not None:
+                        PyObject_GC_UnTrack(part)  # noqa: F821
 
     def reveal(self) -> None:
         if IS_COMPILED and not PyObject_GC_IsTracked(self):  # noqa: F821
             PyObject_GC_Track(self)  # noqa: F821
+            if self.step_after is not None and not PyObject_GC_IsTracked(self.step_after):  # noqa: F821
+                PyObject_GC_Track(self.step_after)  # noqa: F821
 
 
 def new_op(work: Work, priority: int, account: Account, audience: int) -> Op:

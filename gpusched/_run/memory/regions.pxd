@@ -6,6 +6,10 @@ from ..._guard.bound cimport HostArgument
 from ..._guard.views cimport ArrayView
 from .host_bytes cimport layout_of, without_repeats
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(object)
+
+cdef bint IS_COMPILED
 cdef int READ, READWRITE, WRITE
 cdef Py_ssize_t ALIGNMENT, FEW_USES, INLINE_BYTES
 

@@ -6,9 +6,10 @@ compiled, objects that the garbage collector does not count.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from operator import attrgetter
+from typing import TYPE_CHECKING, Final
 
 from ..._describe.access import READ, READWRITE, WRITE
 from ..._describe.errors import ArgumentError, ValidationCode
@@ -17,6 +18,11 @@ from ..._guard.bound import HostArgument
 from ..._guard.views import ArrayView
 from .host_bytes import INLINE_BYTES, layout_of, without_repeats
 from .layouts import may_share
+
+if TYPE_CHECKING:  # the compiled module has this from its .pxd
+    PyObject_GC_UnTrack: Callable[[object], None]
+
+IS_COMPILED: Final = not __file__.endswith(".py")
 
 ALIGNMENT = 256  # that of an allocation, which a kernel may assume of any array
 FEW_USES = 8
@@ -229,6 +235,11 @@ def _region(uses: list[HostUse], is_packed: bool) -> Region:
     region.start = first.view.start
     region.nbytes = first.view.nbytes if is_packed else end - region.start
     region.sources, region.targets = _distinct(sources), _distinct(targets)
+    if IS_COMPILED:  # the collector cannot see who holds these, so walking them would be in vain
+        PyObject_GC_UnTrack(region.sources)  # noqa: F821
+        PyObject_GC_UnTrack(region.targets)  # noqa: F821
+        for use in uses:
+            PyObject_GC_UnTrack(use.view)  # noqa: F821
     region.rank = 3 if not region.has_mirror else 0 if not targets else 1 if sources else 2
     return region
 
