@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -18,7 +18,7 @@ import cupy
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
-from gpusched import DeviceInfo, PointerInfo, UnsupportedFeature
+from gpusched import DeviceFault, DeviceInfo, PointerInfo, UnsupportedFeature
 from gpusched.backend import Backend, Image, LaunchSpec
 from gpusched_partitions import Partitions
 
@@ -76,7 +76,8 @@ class CupyBackend(Backend):
     @translating()
     def close(self) -> None:
         with self.attached():
-            self.destroy_event(self._idle_event)
+            with suppress(DeviceFault):  # after one, nothing can be destroyed, or needs to be
+                self.destroy_event(self._idle_event)
             _memory.trim(self._device.index)
 
     # Code

@@ -323,6 +323,7 @@ def test_a_block_outlives_its_backend_until_it_is_freed(cuda):
 @pytest.mark.parametrize("has_faulted", [False, True])
 def test_closing_releases_only_our_spare_blocks_and_none_after_a_fault(cuda, backend, has_faulted):
     backend.free(backend.allocate(64))
-    cuda.event_code = 700 if has_faulted else 0
+    if has_faulted:
+        cuda.event_code = cuda.failing["eventDestroy"] = 700
     backend.close()
     assert cuda.called("free_all_blocks") == ([] if has_faulted else [(cuda.blocks_under[0],)])
