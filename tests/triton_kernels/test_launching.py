@@ -79,7 +79,12 @@ async def test_a_matrix_product(sched, dtype):
 async def test_tensor_cores_with_more_shared_memory_than_the_default_limit(gpu, options):
     if gpu.device_info.compute_capability < (9, 0):
         pytest.skip("needs sm_90")
-    await multiply(gpu, Kernel.from_triton(functions.matmul, TILE=128, **options), "float16", 512)
+    kernel = Kernel.from_triton(functions.matmul, TILE=128, **options)
+    if gpu.backend_name == "cupy" and options.keys() & {"num_ctas", "launch_pdl"}:
+        with pytest.raises(gpusched.UnsupportedFeature, match=r'Scheduler\(backend="driver"\)'):
+            await multiply(gpu, kernel, "float16", 512)
+    else:
+        await multiply(gpu, kernel, "float16", 512)
 
 
 @pytest.mark.gpu
