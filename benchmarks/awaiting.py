@@ -1,5 +1,6 @@
 """What it costs to await launches: rate, round trip, lateness, CPU and loop lag."""
 
+import gc
 import threading
 from contextlib import asynccontextmanager
 from time import perf_counter, process_time
@@ -109,6 +110,7 @@ async def lag_while_driver_is_held(way):
             raw_spin((1,), (1,), (np.int64(300 * MS),))
         cupy.cuda.runtime.free(memory)
 
+    gc.collect()  # a full collection, of what other parts have left, would pass for a stall
     async with heartbeat() as lags, anyio.create_task_group() as group:
         holder = threading.Thread(target=hold_driver)
         holder.start()

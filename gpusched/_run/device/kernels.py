@@ -23,7 +23,7 @@ from ..._guard.views import Place
 from ...backend import LaunchSpec
 from ..plugins.choice import Chosen
 
-MAX_PLANS: Final = 4096
+MAX_PLANS: Final = 1800  # two entries each
 
 _serials = itertools.count()
 
@@ -190,8 +190,7 @@ class LoadedKernel:
             _remember(self._steps, (block, shared), step)
         if not _names_objects(attrs):  # the cache would keep those alive
             _remember(self._plans, self._rounded(key) if type(total) is int else key, plan)
-            if total is not None:
-                _remember(self._plans, config, plan)
+            _remember(self._plans, config, plan)
         return plan
 
     def occupancy(self, config: LaunchConfig) -> int:
