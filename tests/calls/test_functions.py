@@ -125,6 +125,34 @@ async def test_what_it_queued_before_raising_is_waited_for(sched, device):
     assert (call.state, sched.statistics().device_bytes) == ("failed", 0)
 
 
+async def test_an_array_released_after_its_call_was_admitted_serves_that_call(sched, gate):
+    blocker = gate()
+    x, total = await sched.zeros(2, "uint32"), await sched.zeros(1, "uint32")
+
+    def use(x, total):
+        blocker()
+        adding(1)(x[:1])
+        assert x.__dlpack__() is not None
+        adding(7)(total)
+
+    call = await sched.submit_call(use, x, total)
+    x.release()
+    blocker.open()
+    await call
+    assert await values(sched, total) == [7]
+    assert sched.statistics().device_bytes == 4
+    assert "released" in str(await error_of(sched.call(adding(1), x)))
+
+
+async def test_a_container_that_holds_itself_may_hold_only_unwrapped_arrays(sched):
+    x = await sched.zeros(1, "uint32")
+    ring = [read(x)]
+    ring.append(ring)
+    assert "contains itself" in str(await error_of(sched.call(len, ring)))
+    ring[0] = x
+    assert await sched.call(len, ring) == 2
+
+
 async def test_nothing_is_kept_of_its_arguments_or_its_result(sched):
     box = [host(1)]
     argument = weakref.ref(box[0])

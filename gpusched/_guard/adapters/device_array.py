@@ -39,7 +39,7 @@ class DeviceArrayAdapter(Adapter):
 
     def view(self, array: Any, place: Place, what: str, stream: int | None) -> ArrayView:
         view: ArrayView = array._view
-        if view.owner.released:
+        if view.owner.released and (view.owner.is_freed or not view.owner.is_held_by_this_call()):
             raise ArgumentError(
                 f"{what} was released when its scheduler closed. Copy or export it before that."
                 if view.owner.was_closed

@@ -16,6 +16,7 @@ from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..._guard.arrays import Producer, lifetime_of
 from ..._guard.lifetimes import watch
+from ..current import running_call
 
 
 class Allocation:
@@ -53,6 +54,11 @@ class Allocation:
         """Safe on any thread: `hold` counts before it looks, and this sets before it looks."""
         self.released = True
         self.free_if_unused()
+
+    def is_held_by_this_call(self) -> bool:
+        """A call that was admitted before `release` may run its function after it."""
+        call = running_call()
+        return call is not None and self in [span.owner for span in call.call.declared]
 
     def part(self) -> Allocation:
         """An owner for some of this memory, whose `release` ends nothing else."""
@@ -127,12 +133,17 @@ class Export:
 
 def hold(spans: Sequence[Span]) -> None:
     """Keep our own memory among `spans` from being freed, until `drop`. If it raises, none is."""
-    if keep(spans):
+    if keep(spans) and _any_is_gone(spans):
         drop(spans)
         raise ArgumentError(
             "An array has been released. Call release() only after the array's last use.",
             code=ValidationCode.ARRAY_MEMORY,
         )
+
+
+def _any_is_gone(spans: Sequence[Span]) -> bool:
+    owners = [span.owner for span in spans if type(span.owner) is Allocation]
+    return any(owner.released and not owner.is_held_by_this_call() for owner in owners)
 
 
 def keep(spans: Sequence[Span]) -> bool:

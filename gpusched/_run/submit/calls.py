@@ -55,7 +55,14 @@ class CallRequest:
         check_touches(self.name, touches)
         self.function = function
         found = leaves(args)
-        self.args = tuple(map(unwrapped, args)) if Marked in map(type, found) else args
+        try:
+            self.args = tuple(map(unwrapped, args)) if Marked in map(type, found) else args
+        except RecursionError:
+            raise ArgumentError(
+                f"{self.name}: an argument with a wrapped array contains itself, or is nested too "
+                "deeply. Leave the wrapper out.",
+                code=ValidationCode.ARGUMENT_TYPE,
+            ) from None
         self.arrays: Sequence[Any] = [part for leaf in found for part in _memory_of(leaf)]
         self.touches: Sequence[Any] = [part for item in touches for part in _memory_of(item)]
         self.caller = CallerState(
