@@ -222,7 +222,12 @@ async def test_a_tenant_that_fills_the_queue_does_not_keep_its_places(
     sched = await open_scheduler(max_in_flight=1, max_queued=8, tenants={2: Share(weight=1e6)})
     await plug(sched, device)
     calls = [await start(sched.launch(mark, t, grid=1, tenant=t)) for t in [1] * 30 + [2] * 10]
-    await device.until(lambda: sched.statistics().waiting == 32)
+    for waiting in range(32, 18, -1):  # each freed place is taken before the next is freed
+        await device.until(
+            lambda n=waiting: (s := sched.statistics()).waiting == n and s.queued == 8
+        )
+        await device.holding(1)
+        device.release(device.ready()[0])
     device.release()
     for call in calls:
         await call.ended()
