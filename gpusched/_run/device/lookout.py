@@ -30,6 +30,10 @@ class Events:
         if not self.spare:
             self.spare.append(self._backend.create_event(timing=self._timing))
         self._backend.record(stream, self.spare[-1])
+        # CuPy holds the GIL while it creates an event, and not while it records one. So the next
+        # is made now, when a stall of the driver has just been waited out.
+        if len(self.spare) == 1:
+            self.spare.insert(0, self._backend.create_event(timing=self._timing))
         return self.spare.pop()
 
 
