@@ -11,6 +11,9 @@ cdef class ArrayView:
     cdef ArrayView rows(self, Py_ssize_t first, Py_ssize_t count, tuple shape)
     cpdef bint is_on_host(self)
 
+@cython.locals(view=ArrayView)
+cpdef ArrayView contiguous_view(address, shape, dtype, owner, nbytes)
+
 cdef class SchedulerArray:
     cdef public object _place
     cdef public ArrayView _view

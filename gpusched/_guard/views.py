@@ -135,13 +135,10 @@ class ArrayView:
     def rows(self, first: int, count: int, shape: tuple[int, ...]) -> ArrayView:
         """Part of the first axis of contiguous device memory, with the shape that it is to have."""
         row = self.nbytes // self.shape[0]
-        part = ArrayView.__new__(ArrayView)
-        part.address = part.start = self.address + first * row
-        part.nbytes = count * row
-        part.end = part.start + part.nbytes
-        part.shape, part.dtype, part.owner = shape, self.dtype, self.owner
-        part.contiguous, part.writable, part.is_pinned = True, self.writable, False
-        part.strides = part.producer = part.host = part.snapshot = part.handle = None
+        part = contiguous_view(
+            self.address + first * row, shape, self.dtype, self.owner, count * row
+        )
+        part.writable = self.writable
         return part
 
     def is_on_host(self) -> bool:
@@ -156,6 +153,19 @@ class ArrayView:
     def __repr__(self) -> str:
         side = "host" if self.is_on_host() else "device"
         return f"<ArrayView {self.dtype} {self.shape} at {self.address:#x} on the {side}>"
+
+
+def contiguous_view(
+    address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: object, nbytes: int
+) -> ArrayView:
+    """Compiled, this is a C call where a constructor is a Python one."""
+    view = ArrayView.__new__(ArrayView)
+    view.address = view.start = address
+    view.nbytes, view.end = nbytes, address + nbytes
+    view.shape, view.dtype, view.owner = shape, dtype, owner
+    view.contiguous, view.writable, view.is_pinned = True, True, False
+    view.strides = view.producer = view.host = view.snapshot = view.handle = None
+    return view
 
 
 class SchedulerArray:

@@ -26,7 +26,10 @@ _POINTER_FACTS = [
     _Pointer.CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
     _Pointer.CU_POINTER_ATTRIBUTE_HOST_POINTER,
 ]
-_RANGE = [_Pointer.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, _Pointer.CU_POINTER_ATTRIBUTE_RANGE_SIZE]
+_RANGE = [
+    getattr(driver.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+    for name in ("MEMORY_TYPE", "IS_MANAGED", "RANGE_START_ADDR", "RANGE_SIZE")
+]
 
 
 def devices() -> list[DeviceInfo]:
@@ -114,10 +117,10 @@ def pointer_info(address: int) -> PointerInfo:
 
 
 def is_pinned(address: int, nbytes: int) -> bool:
-    if pointer_info(address).kind is not MemoryKind.HOST:
-        return False
     code, found = driver.cuPointerGetAttributes(len(_RANGE), _RANGE, address)
-    return not code and int(found[0]) <= address <= int(found[0]) + int(found[1]) - nbytes
+    if code or found[0] != driver.CUmemorytype.CU_MEMORYTYPE_HOST or found[1]:
+        return False
+    return int(found[2]) <= address <= int(found[2]) + int(found[3]) - nbytes
 
 
 def is_capturing(stream: int) -> bool:

@@ -22,8 +22,8 @@ _POINTER_ATTRIBUTES = [
     for name in ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "DEVICE_POINTER", "HOST_POINTER")
 ]
 _RANGE_ATTRIBUTES = [
-    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    getattr(driver.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+    for name in ("MEMORY_TYPE", "IS_MANAGED", "RANGE_START_ADDR", "RANGE_SIZE")
 ]
 
 
@@ -95,10 +95,10 @@ def classify(address: int) -> PointerInfo:
 
 def is_pinned(address: int, nbytes: int) -> bool:
     """The driver refuses a copy that crosses from one pinned range into another."""
-    if classify(address).kind is not MemoryKind.HOST:
-        return False
     code, found = driver.cuPointerGetAttributes(len(_RANGE_ATTRIBUTES), _RANGE_ATTRIBUTES, address)
-    return not code and int(found[0]) <= address <= int(found[0]) + int(found[1]) - nbytes
+    if code or found[0] != driver.CUmemorytype.CU_MEMORYTYPE_HOST or found[1]:
+        return False
+    return int(found[2]) <= address <= int(found[2]) + int(found[3]) - nbytes
 
 
 def is_foreign(stream: int, context: int, device: int) -> bool:

@@ -2,7 +2,7 @@ cimport cython
 
 from ..accepted cimport AcceptedDtypes
 from ..pinned cimport PinnedRanges
-from ..views cimport ArrayView, use_in_place
+from ..views cimport ArrayView, contiguous_view, use_in_place
 
 cdef extern from *:
     """

@@ -14,7 +14,7 @@ from ..accepted import AcceptedDtypes
 from ..imported import is_a
 from ..lifetimes import watch, watch_wrapper
 from ..pinned import PinnedRanges
-from ..views import ArrayView, Place, masked, use_in_place
+from ..views import ArrayView, Place, contiguous_view, masked, use_in_place
 from .base import Adapter
 
 if TYPE_CHECKING:  # the compiled module has this from its .pxd
@@ -30,8 +30,11 @@ def numpy_address(array: NDArray[Any]) -> int:
 
 def numpy_view(array: NDArray[Any]) -> ArrayView:
     flags = array.flags
-    strides = None if flags.c_contiguous else array.strides
-    view = ArrayView(numpy_address(array), array.shape, array.dtype, array, strides=strides)
+    address, shape, dtype = numpy_address(array), array.shape, array.dtype
+    if flags.c_contiguous:
+        view = contiguous_view(address, shape, dtype, array, array.nbytes)
+    else:
+        view = ArrayView(address, shape, dtype, array, strides=array.strides)
     view.writable = flags.writeable
     view.host = array[...] if type(array) is ndarray else np.asarray(array)  # with its own shape
     return view

@@ -44,3 +44,6 @@ cpdef Op new_op(Work work, long long priority, Account account, int audience)
 @cython.final
 cdef class HostStep(Node):
     cdef public Op op
+
+@cython.locals(step=HostStep)
+cpdef HostStep new_host_step(Op op, spans)

@@ -197,7 +197,13 @@ class HostStep(Node):
 
     __slots__ = ("op",)
 
-    def __init__(self, op: Op, spans: Sequence[Span]) -> None:
-        self.init_node(HOST, spans)
-        self.op = op
-        op.open_nodes += 1
+    op: Op
+
+
+def new_host_step(op: Op, spans: Sequence[Span]) -> HostStep:
+    """Compiled, this is a C call where a constructor is a Python one."""
+    step = HostStep.__new__(HostStep)
+    step.init_node(HOST, spans)
+    step.op = op
+    op.open_nodes += 1
+    return step

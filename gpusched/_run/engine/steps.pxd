@@ -5,7 +5,7 @@ from ..._plan.graph.graph cimport Graph
 from ..._plan.graph.node cimport Node
 from ..work.base cimport StagedWork
 from .ledger cimport Ledger
-from .op cimport HostStep, Op
+from .op cimport HostStep, Op, new_host_step
 
 cdef int HOST, SUBMITTED
 

@@ -13,7 +13,7 @@ from ..aio.workers import Workers
 from ..work.base import StagedWork
 from .failure import Failures
 from .ledger import Ledger
-from .op import SUBMITTED, HostStep, Op
+from .op import SUBMITTED, HostStep, Op, new_host_step
 
 
 class HostSteps:
@@ -36,7 +36,7 @@ class HostSteps:
         """It follows earlier copies back to what it reads, and `op` is about to follow it."""
         if self._has_run_at_once(work):
             return
-        step = op.step_before = HostStep(op, work.inputs)
+        step = op.step_before = new_host_step(op, work.inputs)
         step.needs = work.needed_inputs
         self._graph.add(step)
         op.after = (*op.after, step)
@@ -59,14 +59,14 @@ class HostSteps:
 
     def add_gate(self, op: Op, spans: Sequence[Span], follows_after: bool) -> None:
         """A step that does nothing, so that `op` waits for earlier work to finish."""
-        step = op.step_before = HostStep(op, spans)
+        step = op.step_before = new_host_step(op, spans)
         step.needs, step.after = (), op.after if follows_after else ()
         self._graph.add(step)
         op.after = (*op.after, step)
 
     def add_after(self, op: Op, work: StagedWork) -> None:
         if work.outputs:
-            step = op.step_after = HostStep(op, work.outputs)
+            step = op.step_after = new_host_step(op, work.outputs)
             step.after = (op,)
             self._graph.add(step)
 

@@ -30,7 +30,7 @@ cdef class StagingBuffer:
     cdef bint may_write(self)
     cdef forbid_writing(self)
     @cython.locals(piece=Block)
-    cdef address_t _address_of(self, Py_ssize_t position)
+    cdef address_t address_of(self, Py_ssize_t position)
 
 @cython.locals(buffer=StagingBuffer)
 cpdef StagingBuffer new_buffer(Pool pool, Py_ssize_t nbytes, bint is_small)

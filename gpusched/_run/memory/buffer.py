@@ -53,14 +53,14 @@ class StagingBuffer:
         parts, done = [], 0
         while done < nbytes:
             size = min(PIECE - (position + done) % PIECE, nbytes - done)
-            parts.append((done, self._address_of(position + done), size))
+            parts.append((done, self.address_of(position + done), size))
             done += size
         return parts
 
     def fill(self, position: int, source: int, nbytes: int) -> None:
         """Copy from the host's address `source`."""
         if self._is_small:
-            copy_bytes(self._address_of(position), source, nbytes)
+            copy_bytes(self.address_of(position), source, nbytes)
             return
         parts = array("Q")
         for done, address, size in self.addresses(position, nbytes):
@@ -71,7 +71,7 @@ class StagingBuffer:
         """Copy to the host's address `destination`, unless or until that is forbidden."""
         if self._is_small:
             if self.may_write():
-                copy_bytes(destination, self._address_of(position), nbytes)
+                copy_bytes(destination, self.address_of(position), nbytes)
             return
         parts = array("Q")
         for done, address, size in self.addresses(position, nbytes):
@@ -104,7 +104,7 @@ class StagingBuffer:
         with self._writing:
             pass
 
-    def _address_of(self, position: int) -> int:
+    def address_of(self, position: int) -> int:
         piece = self._pieces[position // PIECE]
         return piece.address + position % PIECE
 

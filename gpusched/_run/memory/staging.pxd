@@ -26,12 +26,10 @@ cdef class HostStaging:
     cpdef drop_snapshots(self)
     @cython.locals(region=Region, offset=Py_ssize_t)
     cdef list _locate(self, ArrayView view)
+    @cython.locals(region=Region, mirror=Block, index=Py_ssize_t, done=Py_ssize_t)
     cpdef list around(self, list commands)
-    @cython.locals(
-        plan=StagingPlan, region=Region, mirror=Block, index=Py_ssize_t, first=Py_ssize_t,
-        end=Py_ssize_t, start=address_t, done=Py_ssize_t, commands=list,
-    )
-    cdef list _mirror_copies(self, bint goes_in)
+    @cython.locals(plan=StagingPlan, mirror=Block, pinned=address_t, first=Py_ssize_t)
+    cdef list _around_joined(self, list commands)
     @cython.locals(mirror=Block)
     cdef address_t _mirror_of(self, Region region)
     @cython.locals(region=Region, view=ArrayView, position=Py_ssize_t)

@@ -97,25 +97,29 @@ class HostStaging:
         return self._buffer.addresses(region.position + offset, view.nbytes)
 
     def around(self, commands: list[Command]) -> list[Command]:
-        """The commands, between those that fill the mirrors and those that read them back."""
-        if not self._mirrors:
-            return commands
-        return self._mirror_copies(True) + commands + self._mirror_copies(False)
-
-    def _mirror_copies(self, goes_in: bool) -> list[Command]:
-        plan, commands = self.plan, []
+        """Add to a new list of commands those that fill the mirrors, and that read them back."""
+        if self._is_joined:
+            return self._around_joined(commands)
+        uploads: list[Command] = []
+        downloads: list[Command] = []
         for index, mirror in enumerate(self._mirrors):
-            region = plan.regions[index]
-            first, end = region.position, region.position + region.nbytes
-            if self._is_joined:
-                first = 0 if goes_in else plan.download_start
-                end = plan.upload_end if goes_in else plan.mirrors_end
-            elif not (region.sources if goes_in else region.targets):
-                continue
-            start = mirror.address + first - region.position
-            for done, pinned, size in self._buffer.addresses(first, end - first):
-                at = start + done
-                commands.append((COPY, at, pinned, size) if goes_in else (COPY, pinned, at, size))
+            region = self.plan.regions[index]
+            for done, pinned, size in self._buffer.addresses(region.position, region.nbytes):
+                if region.sources:
+                    uploads.append((COPY, mirror.address + done, pinned, size))
+                if region.targets:
+                    downloads.append((COPY, pinned, mirror.address + done, size))
+        return uploads + commands + downloads if self._mirrors else commands
+
+    def _around_joined(self, commands: list[Command]) -> list[Command]:
+        plan, mirror = self.plan, self._mirrors[0]
+        pinned, first = self._buffer.address_of(0), plan.download_start
+        if plan.upload_end:
+            commands.insert(0, (COPY, mirror.address, pinned, plan.upload_end))
+        if first < plan.mirrors_end:
+            commands.append(
+                (COPY, pinned + first, mirror.address + first, plan.mirrors_end - first)
+            )
         return commands
 
     def _mirror_of(self, region: Region) -> int:

@@ -15,6 +15,7 @@ cdef class LaunchStep:
     @cython.locals(arguments=bytes, host=HostArgument)
     cpdef list commands(self, locate, events, bint overlaps)
 
+@cython.locals(start=cython.p_char, size=Py_ssize_t)
 cdef bytes _with_address(bytes arguments, Py_ssize_t offset, address)
 
 @cython.locals(step=LaunchStep, is_fixed=bint)

@@ -40,7 +40,8 @@ class LaunchStep:
 
 
 def _with_address(arguments: bytes, offset: int, address: int) -> bytes:
-    return arguments[:offset] + address.to_bytes(8, "little") + arguments[offset + 8 :]
+    start, size = arguments, len(arguments)  # compiled, a pointer, which is quicker to slice
+    return b"".join((start[:offset], address.to_bytes(8, "little"), start[offset + 8 : size]))
 
 
 def new_launch_step(
