@@ -91,6 +91,7 @@ void Device::run(Job& job) {
   if (!failure)
     for (auto& command : job.commands)
       if (command.plan) flight.plans.push_back(std::move(command.plan));
+  flight.is_copy = flight.plans.empty() && !job.commands.empty() && job.commands[0].opcode == kCopy;
   take_off(job.target, std::move(flight));
 }
 
@@ -343,7 +344,8 @@ void Device::land(Lane& lane, Time now) {
     events_.erase(ticket);
   }
   const auto& plans = flight.plans;
-  last_duration = plans.empty() ? 0ns : now - lane.since;
+  last_duration = now - lane.since;
+  last_was_a_copy = flight.is_copy;
   for (std::size_t i = 0; i < plans.size(); ++i)
     if (i == 0 || plans[i] != plans[i - 1])
       plans[i]->learn(lane.seen_running, now - lane.since, plans.size());

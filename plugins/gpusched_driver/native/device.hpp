@@ -33,6 +33,7 @@ struct Flight {
   Sighting start;
   bool needs_close_looks = false;  // they stand in for timing events
   Duration expected = kUnmeasured;
+  bool is_copy = false;
   bool is_steady = false;
 };
 
@@ -69,7 +70,8 @@ class Device {
 
   std::vector<Finished> finished;
   Failure failure;
-  Duration last_duration{0};  // of the flight that landed last; none for a copy, as more follows one
+  Duration last_duration{0};  // of the flight that landed last
+  bool last_was_a_copy = false;
   Time last_landing;
 
  private:

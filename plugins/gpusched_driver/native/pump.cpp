@@ -205,7 +205,9 @@ void Pump::pause(const Device& device, Time last_news) {
       }
     }
   }
-  bool lingers = !nap && device.last_duration < kMaxNap && now - last_news < kPumpLinger;
+  Duration linger = kPumpLinger;
+  if (device.last_duration >= kMaxNap) linger = device.last_was_a_copy ? kCopyLinger : 0ns;
+  bool lingers = !nap && now - last_news < linger;
   if (spins_ && (nap || now - last_news < kSpinningLinger)) {
     if (nap) wake_loop();
     nap = 0ns;
