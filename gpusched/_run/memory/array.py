@@ -124,6 +124,8 @@ class DeviceArray(SchedulerArray):
         note_export(view.address, view.owner)
         if (call := self._lending_call()) is not None:
             call.note_described(self)
+            if call.captured is not None:  # CuPy would synchronize the stream, and end the capture
+                ready_on = None
         else:
             self._export = view.owner  # whoever reads this interface holds on to the array itself
         return interface_of(view, dtype, ready_on)
