@@ -51,6 +51,7 @@ class Graphs:
         key: Hashable,
         call: RunningCall,
         part: int,
+        most: int = MAX_INSTANCES,
     ) -> Any:
         """Call the function. If the key is warm enough, capture it too, which runs nothing."""
         if not self.cache.claim(key):
@@ -63,7 +64,7 @@ class Graphs:
                 state = with_torch.random_state(self.maker.place.device)
                 result = run_plainly(graphed, arguments, self.maker.place)
                 is_random = with_torch.random_state(self.maker.place.device) != state
-                outcome = self._record(graphed, arguments, call, part, is_random)
+                outcome = self._record(graphed, arguments, call, part, is_random, most)
             call.hold(plans)
             if isinstance(outcome, GpuSchedError):
                 raise outcome
@@ -81,9 +82,9 @@ class Graphs:
         call: RunningCall,
         part: int,
         is_random: bool,
+        most: int,
     ) -> Recording | GpuSchedError | None:
         """None if memory has run out, which may pass."""
-        most = MAX_INSTANCES
         if is_random or with_cupy.has_fft_plans() or len(self.cache) >= MAX_RECORDINGS_WITH_SEVERAL:
             most = 1
 

@@ -18,6 +18,9 @@ from .gather import Gather
 from .results import arrays_in, packed
 from .staging import MOST_ON_LOOP
 
+INSTANCES = 2
+"""Of each graph: one for urgent batches, and one for the rest."""
+
 
 class BatchGraphs:
     """A graph is replayed by the pump or by call threads, and never by both."""
@@ -61,7 +64,7 @@ class BatchGraphs:
             return graphs.replay_here(recording, arguments, running_call())
         batch.is_typical = False
         self.gather.load()
-        return graphs.run(self.graphed, arguments, key, running_call(), batch.group.part)
+        return graphs.run(self.graphed, arguments, key, running_call(), batch.group.part, INSTANCES)
 
 
 def _checked(function: Callable[..., Any], name: str, to_host: bool, *stacks: Any) -> Any:

@@ -11,7 +11,6 @@ from .ledger cimport RequestLedger
 from .request cimport Request
 
 cdef long long MOST_FLIGHTS
-cdef double BRIEF, SPLIT
 cdef object perf_counter
 
 @cython.final
@@ -26,18 +25,17 @@ cdef class Merger:
     cdef dict _stirred
     cdef list _opened_gates
     cdef long long _max_size
-    cdef double _max_wait, _gathering_since
+    cdef double _max_wait
     cdef bint _is_visit_due, _was_alone
 
     @cython.locals(submission=Submission)
     cpdef admit(self, Request request)
     @cython.locals(span=Span)
     cdef bint _follows_work(self, Request request) except -1
-    @cython.locals(group=Group, is_alone=bint)
+    @cython.locals(group=Group)
     cdef _join(self, Request request, double now)
     @cython.locals(group=Group)
     cpdef drop(self, Request request, error, outcome)
-    cdef bint _is_brief(self, Group group) except -1
     @cython.locals(is_due=bint)
     cdef _review(self, Group group)
     cdef _stir(self, Lane lane)

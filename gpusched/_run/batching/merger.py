@@ -2,8 +2,7 @@
 
 Batches are made at the end of the event loop's turn, so that tasks which wake together go together.
 While a batch is out, only a full one follows it: whatever else arrives meanwhile waits, and makes
-a larger batch. Brief replays are the exception, as the loop takes about as long to answer their
-requests as the device does to compute them. Several smaller ones keep both at work.
+a larger batch. A batch costs the event loop far more than a request does.
 """
 
 from __future__ import annotations
@@ -26,10 +25,6 @@ from .runner import Runner
 
 MOST_FLIGHTS: Final = 2
 """Of one lane: one that runs, and one that is being prepared."""
-BRIEF: Final = 0.001
-"""A replay is brief if it takes fewer seconds than this."""
-SPLIT: Final = 0.5
-"""Arrivals for a brief replay are gathered for at most this share of its time."""
 
 
 class Merger:
@@ -50,8 +45,7 @@ class Merger:
         self._stirred: dict[Lane, None] = {}  # those that may have something to send
         self._opened_gates: list[Gate] = []
         self._is_visit_due = False
-        self._gathering_since = 0.0
-        self._was_alone = False  # the last batch had one request
+        self._was_alone = False  # the last batch had one request, and none came while it ran
 
     # Requests
 
@@ -78,6 +72,7 @@ class Merger:
     def _join(self, request: Request, now: float) -> None:
         group = self._groups.of(request)
         group.add(request)
+        self._was_alone = self._was_alone and not group.lane.flights
         if request.submission.deadline is not None and not self._expiries.watch(request, group):
             return
         if self._max_wait and not group.is_due and group.cancel_timer is None:
@@ -85,12 +80,8 @@ class Merger:
             group.cancel_timer = self._loop.call_later(self._max_wait, partial(self._hurry, group))
         if group.turn is None or group.count == self._max_size:
             self._review(group)
-        if group.turn is None or not self._is_brief(group):
-            return
-        if not self._gathering_since:
-            self._gathering_since = now
-        is_alone = self._was_alone and not group.lane.flights  # so not even the turn is waited for
-        if is_alone or now - self._gathering_since > group.latency * SPLIT:
+        # In light traffic, the end of the turn would be a good part of a replay's time.
+        if self._was_alone and group.is_replayed:
             try:
                 self._send_all(group.lane)
             except BaseException as bug:
@@ -118,9 +109,6 @@ class Merger:
 
     # Groups
 
-    def _is_brief(self, group: Group) -> bool:
-        return group.is_replayed and 0 < group.latency < BRIEF
-
     def _review(self, group: Group) -> None:
         is_due = group.is_due or not self._max_wait
         if group.count >= self._max_size or (group.count and is_due):
@@ -139,12 +127,11 @@ class Merger:
         self._visit_soon()
 
     def _send_all(self, lane: Lane) -> None:
-        self._gathering_since = 0.0
         was_idle = not lane.flights
         while lane.flights < MOST_FLIGHTS and lane.ready.count:
             group: Group = lane.ready.best()
             is_full = group.count >= self._max_size
-            if not (is_full or self._is_brief(group) or (was_idle and not group.flights)):
+            if not (is_full or (was_idle and not group.flights)):
                 break
             now = perf_counter()
             lane.take_turn(group, now)

@@ -144,7 +144,10 @@ class BatchReplay(Work):
         return forecasts.of_library_code((BatchReplay, self._recording.serial), None, part)
 
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
-        instance = self._instance = self._recording.next_instance()
+        # Side by side, two batches would end together, and the device would idle while the loop
+        # answered both. One after the other, it runs the second meanwhile.
+        is_urgent = self._batch.leader.submission.priority > 0
+        instance = self._instance = self._recording.instances[-1 if is_urgent else 0]
         commands: list[Command] = []
         for index, nbytes in enumerate(self._batch.group.row_bytes):
             if nbytes:

@@ -104,3 +104,29 @@ async def test_a_replay_whose_results_find_no_memory_fails_its_requests(sched, m
     monkeypatch.undo()
     assert [(await sched.to_host(row))[0] for row in await together(*map(infer, arrays))] == [0, 1]
     assert (sched.statistics().queued, sched.statistics().in_flight) == (0, 0)
+
+
+async def test_a_stack_names_no_stream_to_synchronize_during_a_capture(sched):  # noqa: F811
+    streams = []
+
+    def look(stack):
+        streams.append(stack.__cuda_array_interface__["stream"])
+        return stack
+
+    infer = sched.batched(gpusched.graphed(look), max_size=1, to_host=True)
+    for _ in range(WARM):
+        await infer(np.ones(2))
+    assert [stream is None for stream in streams] == [False] * 3 + [True] * 2
+
+
+async def test_a_crowd_that_follows_lone_requests_ends_up_in_one_batch(sched):  # noqa: F811
+    infer, x = sched.batched(gpusched.graphed(lambda x: x), max_size=8, to_host=True), np.ones(2)
+
+    async def client(requests):
+        for _ in range(requests):
+            await infer(x)
+
+    await client(2 * WARM)
+    before = sched.statistics().done
+    await together(*[client(20) for _ in range(8)])
+    assert sched.statistics().done - before <= 22
