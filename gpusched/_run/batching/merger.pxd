@@ -11,6 +11,7 @@ from .ledger cimport RequestLedger
 from .request cimport Request
 
 cdef long long MOST_FLIGHTS
+cdef double BRIEF
 cdef object perf_counter
 
 @cython.final
@@ -24,7 +25,7 @@ cdef class Merger:
     cdef object _name, _spoils, _loop, _on_bug, _expiries
     cdef dict _stirred
     cdef list _opened_gates
-    cdef long long _max_size
+    cdef long long _max_size, _half
     cdef double _max_wait
     cdef bint _is_visit_due, _was_alone
 
@@ -32,14 +33,16 @@ cdef class Merger:
     cpdef admit(self, Request request)
     @cython.locals(span=Span)
     cdef bint _follows_work(self, Request request) except -1
-    @cython.locals(group=Group)
+    @cython.locals(group=Group, is_alone=bint)
     cdef _join(self, Request request, double now)
     @cython.locals(group=Group)
     cpdef drop(self, Request request, error, outcome)
+    @cython.locals(is_brief=bint)
+    cdef bint _is_worth_sending(self, Group group) except -1
     @cython.locals(is_due=bint)
     cdef _review(self, Group group)
     cdef _stir(self, Lane lane)
-    @cython.locals(group=Group, now=double, requests=list, was_idle=bint, is_full=bint)
+    @cython.locals(group=Group, now=double, requests=list, was_idle=bint)
     cdef _send_all(self, Lane lane)
     @cython.locals(request=Request, requests=list)
     cdef list _take_rows(self, Group group, double now)

@@ -3,6 +3,9 @@
 Batches are made at the end of the event loop's turn, so that tasks which wake together go together.
 While a batch is out, only a full one follows it: whatever else arrives meanwhile waits, and makes
 a larger batch. A batch costs the event loop far more than a request does.
+
+A brief replay goes as soon as it is half full. The loop takes as long to answer its requests as the
+device does to compute them, so two halves keep both at work.
 """
 
 from __future__ import annotations
@@ -25,6 +28,9 @@ from .runner import Runner
 
 MOST_FLIGHTS: Final = 2
 """Of one lane: one that runs, and one that is being prepared."""
+BRIEF: Final = 0.001
+"""A replay is brief if it takes fewer seconds than this."""
+LEAST_HALF: Final = 16
 
 
 class Merger:
@@ -32,6 +38,7 @@ class Merger:
         engine, loop = session.engine, session.loop
         self._name = runner.name
         self._max_size = max_size
+        self._half = max(max_size // 2, LEAST_HALF)
         self._max_wait = max_wait
         self._engine = engine
         self._hazards = engine.graph.hazards
@@ -81,7 +88,10 @@ class Merger:
         if group.turn is None or group.count == self._max_size:
             self._review(group)
         # In light traffic, the end of the turn would be a good part of a replay's time.
-        if self._was_alone and group.is_replayed:
+        is_alone = self._was_alone and group.is_replayed
+        if is_alone or (
+            self._half == group.count < self._max_size and self._is_worth_sending(group)
+        ):
             try:
                 self._send_all(group.lane)
             except BaseException as bug:
@@ -109,6 +119,11 @@ class Merger:
 
     # Groups
 
+    def _is_worth_sending(self, group: Group) -> bool:
+        """Even while another batch is out."""
+        is_brief = group.is_replayed and 0 < group.seconds < BRIEF
+        return group.count >= self._max_size or (is_brief and group.count >= self._half)
+
     def _review(self, group: Group) -> None:
         is_due = group.is_due or not self._max_wait
         if group.count >= self._max_size or (group.count and is_due):
@@ -130,8 +145,7 @@ class Merger:
         was_idle = not lane.flights
         while lane.flights < MOST_FLIGHTS and lane.ready.count:
             group: Group = lane.ready.best()
-            is_full = group.count >= self._max_size
-            if not (is_full or (was_idle and not group.flights)):
+            if not (self._is_worth_sending(group) or (was_idle and not group.flights)):
                 break
             now = perf_counter()
             lane.take_turn(group, now)
