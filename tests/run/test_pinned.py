@@ -197,3 +197,16 @@ async def test_a_call_gets_a_pinned_array_only_when_earlier_work_has_finished(op
     assert call.state == "queued"
     device.release()
     assert (await call).result == [5]
+
+
+async def test_it_is_freed_with_a_closed_scheduler_that_holds_it(device):
+    class Service(gpusched.Scheduler):
+        pass
+
+    async with Service(device) as service:
+        service.frame = await service.pinned(1, "uint32")
+    del service
+    with anyio.fail_after(10):
+        while device.resources():
+            gc.collect()
+            await anyio.sleep(0.01)

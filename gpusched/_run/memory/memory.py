@@ -7,7 +7,8 @@ import queue
 import threading
 import weakref
 from collections import deque
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -113,7 +114,8 @@ class Memory:
     def _lend(self, block: Block) -> Bytes:
         """Nothing can end a NumPy array, so the block is its own even after closing."""
         block.was_exported = True  # a framework may be copying from it when it is dropped
-        allocation = Allocation(lambda _: self.pinned.give_back(block))
+        pool = self.pinned
+        allocation = Allocation(lambda _: pool.give_back(block))
         note_export(block.address, allocation)
         data = bytes_at(block.address, block.address + max(block.nbytes, 1), allocation)
         data.fill(0)
@@ -162,16 +164,22 @@ class Memory:
                 allocation.close()
         self.pinned.close()
         self.device.close()
+        self.pinned.quiet_moment = nullcontext  # which would hold the engine
         if self.device.used or self.pinned.used:
+            arguments = self._backend, (self.device, self.pinned), returns
             threading.Thread(
-                target=self._outlive, args=(returns,), name="gpusched-exports", daemon=True
+                target=_outlive, args=arguments, name="gpusched-exports", daemon=True
             ).start()
 
-    def _outlive(self, returns: queue.SimpleQueue[None]) -> None:
-        """Free exported memory as its holders drop it, after the scheduler has gone."""
-        with suppress(GpuSchedError):
-            while self.device.used or self.pinned.used:
-                returns.get()
-                with self._backend.attached():
-                    self.device.tidy()
-                    self.pinned.tidy()
+
+def _outlive(backend: Backend, pools: Sequence[Pool], returns: queue.SimpleQueue[None]) -> None:
+    """Free exported memory as its holders drop it, after the scheduler has gone.
+
+    It must not hold the scheduler, which may itself be what holds them.
+    """
+    with suppress(GpuSchedError):
+        while any(pool.used for pool in pools):
+            returns.get()
+            with backend.attached():
+                for pool in pools:
+                    pool.tidy()

@@ -81,6 +81,13 @@ class Program(Observer):
     # Running
 
     async def run(self):
+        self.arrays = {}
+        try:
+            await self._run()
+        finally:  # or a program that failed would keep the thread that waits to free it
+            self.arrays.pop("pinned", None)
+
+    async def _run(self):
         descriptors, threads = set(os.listdir("/dev/fd")), set(threading.enumerate())
         async with gpusched.Scheduler(self.device, plugins=[self], **self.settings) as self.sched:
             self.blocking = gpusched.BlockingScheduler.over(self.sched)
