@@ -15,7 +15,7 @@ from .adapters.registry import adapter_for, adapter_of, read_array
 from .adapters.torch import announce_write
 from .bound import holding_span
 from .dtypes import BFLOAT16, canonical, dtype_name
-from .owners import allocation_of, lifetime_of
+from .owners import lifetime_of
 from .streams import check_producer, named_stream
 from .views import (
     ArrayView,
@@ -37,7 +37,6 @@ __all__ = [
     "Producer",
     "SchedulerArray",
     "address_of",
-    "allocation_of",
     "as_ndarray",
     "canonical",
     "check_producer",

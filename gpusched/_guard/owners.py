@@ -38,13 +38,6 @@ def lifetime_of(owner: object) -> Lifetime:
     return UNKNOWN
 
 
-def allocation_of(owner: object) -> object:
-    """An object that can be weakly referenced, and lives at least as long as `owner`'s memory."""
-    allocation = lifetime_of(owner)()
-    is_watchable = type(allocation).__weakrefoffset__ and not isinstance(allocation, Lifetime)
-    return allocation if is_watchable else UNKNOWN
-
-
 def _behind_unknown(wrapper: Any, view: ArrayView, hold: object) -> object:
     """A wrapper of no known type may have the array that it borrows from as an attribute.
 

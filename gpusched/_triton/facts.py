@@ -15,8 +15,8 @@ from .._describe.access import Marked, Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.triton_function import LaunchParameter
 from .._describe.triton_types import BY_DTYPE_NAME
-from .._guard.adapters.base import is_a
 from .._guard.arrays import ArrayView, Place, SchedulerArray, dtype_name, find_view
+from .._guard.imported import is_a
 
 DIVISIBLE = ":16"
 ONE = "1"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..imported import is_a as is_a
 from ..imported import loaded as loaded
 from ..views import ArrayView, Place
 

@@ -8,9 +8,9 @@ from typing import Any
 from numpy import ndarray
 
 from ..._describe.access import Marked
-from ..._guard.adapters.base import is_a
 from ..._guard.adapters.numpy import numpy_address
 from ..._guard.arrays import find_view
+from ..._guard.imported import is_a
 from ..._guard.views import ArrayView, Place, Producer
 from ..memory.array import DeviceArray
 from .request import Step
