@@ -1,6 +1,7 @@
 """Whatever is given or asked for, the image is one that the device and its driver load."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -92,9 +93,9 @@ def test_a_compressed_fatbin_is_unpacked_or_the_advice_works(fatbin_of, monkeypa
     monkeypatch.setitem(sys.modules, "cramjam", None)
     with pytest.raises(BackendUnavailable, match=r"pip install cramjam.*--no-compress"):
         build(packed, H100, [])
-    assert (
-        build(Module.from_cubin(fatbin_of("-arch=sm_90", "--no-compress")), H100, []).image == image
-    )
+    plain = build(Module.from_cubin(fatbin_of("-arch=sm_90", "--no-compress")), H100, []).image
+    padding = bytes(-len(image.code) % 8)  # a fatbin pads the parts that it does not compress
+    assert plain == replace(image, code=image.code + padding)
 
 
 def test_a_damaged_fatbin_is_read_or_refused(fatbin):

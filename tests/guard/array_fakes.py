@@ -91,8 +91,11 @@ class Interface:
 
 
 class Block:
-    released = was_closed = False
+    released = was_closed = is_freed = False
     producer = None
+
+    def is_held_by_this_call(self):
+        return False
 
 
 class OwnArray(SchedulerArray):
