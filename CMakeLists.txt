@@ -46,6 +46,8 @@ if(GPUSCHED_COMPILE_CORE)
         ${package}/${name}.py ${CMAKE_BINARY_DIR}/${generated}
       DEPENDS ${package}/${name}.py ${declarations}
       WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+    set_source_files_properties(${generated} PROPERTIES
+      COMPILE_OPTIONS "-include;${CMAKE_SOURCE_DIR}/cmake/cold_errors.h")
     add_core_module(${package} ${name} ${generated})
   endforeach()
 endif()

@@ -28,6 +28,11 @@ class Marked:
         self.strided = strided
         self.unordered = unordered
 
+    @property
+    def writes(self) -> bool | None:
+        """Whether the wrappers say that it is written, or None if they leave that open."""
+        return self.access != READ if self.access else None
+
     def around(self, target: object) -> Marked:
         """The same wrappers, around something else."""
         return Marked(target, self.access, self.strided, self.unordered)

@@ -293,6 +293,11 @@ class Kernel:
         """The signature, as it was given."""
         return self._signature
 
+    @property
+    def is_triton(self) -> bool:
+        """Whether it came from `from_triton`, so that its code depends on its arguments."""
+        return self._triton is not None
+
     def _describe(self, module: Module, name: str, signature: str | None) -> Self:
         check_name(name)
         self._module = module

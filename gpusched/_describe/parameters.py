@@ -27,6 +27,9 @@ class Kind(StrEnum):
     BITS = auto()  # from an image: only the size is known
 
 
+UNTYPED = (Kind.BITS, Kind.INTEGER_BITS)
+
+
 @dataclass(frozen=True, slots=True)
 class CType:
     """A C type. A vector such as `float4` has its element's kind, and `size` covers all lanes.
@@ -70,6 +73,18 @@ class Parameter:
     offset: int
     name: str | None = None
     extent: str | None = None
+
+    @property
+    def takes_arrays(self) -> bool:
+        """Whether it is a pointer, or could be one for all that the image says."""
+        if self.type.is_function_pointer:
+            return False
+        return self.type.kind is Kind.POINTER or (self.type.kind in UNTYPED and self.type.size == 8)
+
+    @property
+    def is_const(self) -> bool:
+        """Whether it points to `const`, so that its array is only read."""
+        return self.type.pointee is not None and self.type.pointee.const
 
 
 def lay_out(types: Iterable[CType]) -> list[int]:

@@ -36,11 +36,14 @@ class Block(NamedTuple):
     padding: int
 
 
-class Fresh(NamedTuple):
+class Fresh:
     """Memory for one replay's results: the leaves, and where each block's bytes go."""
 
-    leaves: list[Any]
-    addresses: list[int]
+    __slots__ = ("addresses", "leaves")
+
+    def __init__(self, leaves: list[Any]) -> None:
+        self.leaves = leaves
+        self.addresses: list[int] = []
 
 
 class Results:
@@ -89,7 +92,7 @@ class Results:
 
     def allocate(self, maker: ArrayMaker, count: int) -> list[Fresh]:
         """May block, if there is any array. The memory is for the frameworks' current streams."""
-        made = [Fresh(self._leaves.copy(), []) for _ in range(count)]
+        made = [Fresh(self._leaves.copy()) for _ in range(count)]
         if not self.blocks:
             return made
         mode = loaded("torch", "inference_mode")

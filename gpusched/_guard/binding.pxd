@@ -3,7 +3,7 @@ cimport cython
 from .._describe.spans cimport Span, new_span
 from .accepted cimport AcceptedDtypes
 from .adapters.numpy cimport quick_view
-from .bound cimport Bound, HostArgument, holding_span
+from .bound cimport Bound, HostArgument, holding_span, new_bound
 from .packing cimport Packer
 from .pinned cimport PinnedRanges
 from .quick cimport QuickReader

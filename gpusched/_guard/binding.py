@@ -15,7 +15,7 @@ from .._describe.access import READWRITE, Marked
 from .._describe.parameters import Parameter
 from .._describe.spans import Span, new_span
 from .adapters.numpy import quick_view
-from .bound import Bound, HostArgument, holding_span
+from .bound import Bound, HostArgument, holding_span, new_bound
 from .packing import Packer
 from .quick import QuickReader
 from .rules import Rules
@@ -103,7 +103,7 @@ class Binder:
         if producers is None:
             return None
         self._reader.finish(spans)
-        return Bound(arguments, spans, producers, staged)
+        return new_bound(arguments, spans, producers, staged)
 
     def _extents_fit(self, arguments: bytes, spans: list[Span]) -> bool:
         if len(spans) != len(self._pointers):  # a null leaves them out of step

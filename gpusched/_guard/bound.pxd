@@ -15,3 +15,6 @@ cdef class HostArgument:
 @cython.final
 cdef class Bound:
     cdef public object arguments, spans, producers, staged
+
+@cython.locals(bound=Bound)
+cpdef Bound new_bound(arguments, spans, producers, staged)

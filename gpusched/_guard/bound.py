@@ -31,14 +31,22 @@ class Bound:
 
     __slots__ = ("arguments", "producers", "spans", "staged")
 
-    def __init__(
-        self,
-        arguments: bytes,
-        spans: list[Span],
-        producers: tuple[Producer, ...],
-        staged: Sequence[HostArgument],
-    ) -> None:
-        self.arguments = arguments
-        self.spans = spans
-        self.producers = producers
-        self.staged = staged
+    arguments: bytes
+    spans: list[Span]
+    producers: tuple[Producer, ...]
+    staged: Sequence[HostArgument]
+
+
+def new_bound(
+    arguments: bytes,
+    spans: list[Span],
+    producers: tuple[Producer, ...],
+    staged: Sequence[HostArgument],
+) -> Bound:
+    """Compiled, this is a C call where a constructor is a Python one."""
+    bound = Bound.__new__(Bound)
+    bound.arguments = arguments
+    bound.spans = spans
+    bound.producers = producers
+    bound.staged = staged
+    return bound

@@ -7,12 +7,14 @@ That is usually this thread. But the event loop also submits for threads that wa
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .imported import loaded
+
+T = TypeVar("T")
 
 _AUTOCAST_DEVICES = ("cuda", "cpu")
 
@@ -24,17 +26,28 @@ class TorchModes(NamedTuple):
     is_inference: bool
     autocasts: tuple[tuple[str, Any], ...]  # each type of device that has it on, and the dtype
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        """Put them in force on a thread that has none of its own."""
+    def call(self, function: Callable[..., T], args: Sequence[object]) -> T:
+        """With these in force, on a thread that has none of its own."""
         torch = sys.modules["torch"]
+        if not (self.is_inference or self.autocasts):  # as most are, and for a tenth of the cost
+            was_grad = torch.is_grad_enabled()
+            try:
+                _set_grad(torch, self.is_grad)
+                return function(*args)
+            finally:
+                _set_grad(torch, was_grad)
         with ExitStack() as modes:
             if self.is_inference:
                 modes.enter_context(torch.inference_mode())
             modes.enter_context(torch.set_grad_enabled(self.is_grad))
             for device_type, dtype in self.autocasts:
                 modes.enter_context(torch.autocast(device_type, dtype))
-            yield
+            return function(*args)
+
+
+def _set_grad(torch: Any, is_grad: bool) -> None:
+    if torch.is_grad_enabled() is not is_grad:
+        torch.set_grad_enabled(is_grad)
 
 
 class Caller:
@@ -87,11 +100,8 @@ def torch_modes() -> TorchModes | None:
         return None
     torch = sys.modules["torch"]
     enabled = filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES)
-    return TorchModes(
-        torch.is_grad_enabled(),
-        torch.is_inference_mode_enabled(),
-        tuple((device_type, torch.get_autocast_dtype(device_type)) for device_type in enabled),
-    )
+    autocasts = [(device_type, torch.get_autocast_dtype(device_type)) for device_type in enabled]
+    return TorchModes(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), tuple(autocasts))
 
 
 def context() -> Context:

@@ -15,16 +15,15 @@ class Packer:
         self._size = size
         self._buffer = bytearray(size + 8 - size % 8)
         view = memoryview(self._buffer)
-        self._bytes = view
         self._words = view.cast("Q")
         self._floats = view.cast("f")
         self._doubles = view.cast("d")
 
     def load(self, arguments: bytes) -> None:
         """Start from what an earlier `packed` gave."""
-        source = arguments
+        source, target = arguments, self._buffer
         for index in range(min(len(arguments), self._size)):
-            self._bytes[index] = source[index]
+            target[index] = source[index]
 
     def put_address(self, offset: int, address: int) -> None:
         if offset & 7:  # an 8-byte struct of narrower members may lie anywhere
@@ -39,9 +38,9 @@ class Packer:
         if not is_usual or offset & (slot.size - 1):
             self._buffer[offset : offset + slot.size] = encode(value, slot.ctype, slot.what)
         elif slot.usual is not float:
-            bits = number
+            bits, target = number, self._buffer
             for index in range(slot.size):
-                self._bytes[offset + index] = (bits >> 8 * index) & 0xFF
+                target[offset + index] = (bits >> 8 * index) & 0xFF
         elif slot.size == 4:
             self._floats[offset >> 2] = number
         else:

@@ -14,9 +14,9 @@ from .accepted import AcceptedDtypes
 from .adapters.registry import adapter_of
 from .adapters.torch import announce_write
 from .arrays import Usage, access_to, announce_writes
-from .bound import Bound, HostArgument
+from .bound import Bound, HostArgument, new_bound
 from .scalars import encode
-from .slots import PointerSlot, ValueSlot, handle_view, takes_arrays
+from .slots import PointerSlot, ValueSlot, handle_view
 from .views import ArrayView, Place
 
 
@@ -34,7 +34,7 @@ class Rules:
         layout, end = "<", 0
         for index, parameter in enumerate(parameters):
             what = f"{kernel_name}: {argument_label(index, parameter)}"
-            if takes_arrays(parameter.type):
+            if parameter.takes_arrays:
                 self.slots.append(PointerSlot(index, parameter, what, self._integers))
             else:
                 self.slots.append(ValueSlot(index, parameter, what))
@@ -80,7 +80,7 @@ class Rules:
         for host in hosts:
             if host.access != READ:
                 announce_write(host.view.owner)
-        return Bound(bytes(arguments), usage.spans, usage.producers, hosts)
+        return new_bound(bytes(arguments), usage.spans, usage.producers, hosts)
 
     def _check_count(self, args: tuple[Any, ...]) -> None:
         # A kernel of one or three parameters can get CuPy's form with the count coming out right.

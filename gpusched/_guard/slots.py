@@ -10,7 +10,7 @@ import numpy as np
 from .._describe.access import READ, READWRITE, Marked, Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.extents import Extent, names_in, parse_extent
-from .._describe.parameters import CType, Kind, Parameter
+from .._describe.parameters import UNTYPED, CType, Kind, Parameter
 from .._describe.tensor_map import TENSOR_MAP_BYTES
 from .accepted import AcceptedDtypes
 from .adapters.registry import adapter_of, is_handle
@@ -26,14 +26,6 @@ _USUAL: dict[str, tuple[Any, float, float]] = {
     **{code: (float, float(np.finfo(code).min), float(np.finfo(code).max)) for code in "fd"},
     "?": (bool, 0, 1),
 }
-_UNTYPED = (Kind.BITS, Kind.INTEGER_BITS)
-
-
-def takes_arrays(ctype: CType) -> bool:
-    """Whether this is a pointer, or could be one for all that the image says."""
-    if ctype.is_function_pointer:
-        return False
-    return ctype.kind is Kind.POINTER or (ctype.kind in _UNTYPED and ctype.size == 8)
 
 
 class ValueSlot:
@@ -76,7 +68,7 @@ def handle_view(argument: object, ctype: CType, place: Place, what: str) -> Arra
     view = find_view(target, place, what)
     assert view is not None and view.handle is not None
     is_map = len(view.handle.data) == TENSOR_MAP_BYTES
-    kinds = (Kind.STRUCT, Kind.BITS) if is_map else (Kind.INT, Kind.UINT, *_UNTYPED)
+    kinds = (Kind.STRUCT, Kind.BITS) if is_map else (Kind.INT, Kind.UINT, *UNTYPED)
     if ctype.kind not in kinds or ctype.lanes > 1 or ctype.size != len(view.handle.data):
         wanted = "__grid_constant__ CUtensorMap" if is_map else "cuda{Texture,Surface}Object_t"
         raise ArgumentError(
@@ -96,7 +88,7 @@ def _code(ctype: CType) -> str:
             return "?"
         if ctype.kind is Kind.UINT:
             return _SIGNED_CODES[ctype.size].upper()
-        if ctype.kind in (Kind.INT, Kind.CHAR, *_UNTYPED):
+        if ctype.kind in (Kind.INT, Kind.CHAR, *UNTYPED):
             return _SIGNED_CODES[ctype.size]
     return f"{ctype.size}s"
 
@@ -129,8 +121,8 @@ class PointerSlot:
         self.ctype = parameter.type
         self.what = what
         self.code = "Q"
-        self.untyped = parameter.type.kind in _UNTYPED
-        self.access = READ if pointee is not None and pointee.const else READWRITE
+        self.untyped = parameter.type.kind in UNTYPED
+        self.access = READ if parameter.is_const else READWRITE
         self.alignment = sized.alignment if sized else 1
         self.pointee_size = sized.size if sized else 1
         self.dtypes = AcceptedDtypes()

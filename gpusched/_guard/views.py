@@ -169,7 +169,7 @@ def contiguous_view(
 
 
 class SchedulerArray:
-    """What the guard knows of a `DeviceArray`. Its view's owner has a `released` flag."""
+    """What the guard knows of a `DeviceArray`. Its view's owner is an `OwnedMemory`."""
 
     __slots__ = ("_place", "_view")
 

@@ -17,3 +17,6 @@ cdef class Line:
     cpdef clear(self)
     cdef _join(self, Link ahead, Link link, Link behind)
     cdef _pair(self, Link ahead, Link behind)
+
+@cython.locals(index=Py_ssize_t)
+cpdef remove_from(list items, item)

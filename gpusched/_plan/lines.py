@@ -68,3 +68,11 @@ class Line:
             self.last = ahead
         else:
             behind.ahead = ahead
+
+
+def remove_from(items: list[Any], item: object) -> None:
+    """As `list.remove`, but by identity and from the end, which is far quicker compiled."""
+    index = len(items) - 1
+    while items[index] is not item:
+        index -= 1
+    del items[index]

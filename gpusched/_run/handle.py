@@ -27,7 +27,7 @@ class Launch:
         self._client = client
 
     def __del__(self) -> None:
-        if self._op.forget():
+        if self._op.forget() and self._op.failure is not None:
             log_if_unheard(self._op)
 
     @property
@@ -87,3 +87,11 @@ class Launch:
 
     def __repr__(self) -> str:
         return f"<Launch {self.name} {self.state}>"
+
+
+def new_handle(op: Op, client: Client) -> Launch:
+    """Compiled, this is a C call where a constructor is a Python one."""
+    handle = Launch.__new__(Launch)
+    handle._op = op
+    handle._client = client
+    return handle

@@ -29,7 +29,7 @@ from .share import Share, as_shares
 from .statistics import Statistics
 from .submit import transfers
 from .submit.batch import Batch, require_kernel
-from .submit.request import CopyRequest, LaunchRequest, NewArrayRequest, Prebuilt
+from .submit.request import CopyRequest, NewArrayRequest, Prebuilt
 from .submit.triton import kernel_to_load
 
 T = TypeVar("T")
@@ -171,16 +171,9 @@ class Scheduler:
             session = self._opened or self._session
             admission = session.admission
             submission = admission.begin(
-                LaunchRequest(
-                    kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
-                ),
-                priority,
-                tenant,
-                queue_timeout,
-                finish_within,
-                after,
-                stream,
-            )
+                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches,
+                priority, tenant, queue_timeout, finish_within, after, stream,
+            )  # fmt: skip
         finally:
             del kernel, args, attrs, touches  # or the traceback of an error would keep them
 
@@ -220,16 +213,9 @@ class Scheduler:
             session = self._opened or self._session
             admission = session.admission
             submission = admission.begin(
-                LaunchRequest(
-                    kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
-                ),
-                priority,
-                tenant,
-                queue_timeout,
-                finish_within,
-                after,
-                stream,
-            )
+                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches,
+                priority, tenant, queue_timeout, finish_within, after, stream,
+            )  # fmt: skip
         finally:
             del kernel, args, attrs, touches
 
@@ -271,16 +257,9 @@ class Scheduler:
             session = self._opened or self._session
             admission = session.admission
             submission = admission.begin(
-                LaunchRequest(
-                    kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
-                ),
-                priority,
-                tenant,
-                queue_timeout,
-                finish_within,
-                after,
-                stream,
-            )
+                kernel, args, grid, block, total_threads, shared_bytes, attrs, touches,
+                priority, tenant, queue_timeout, finish_within, after, stream,
+            )  # fmt: skip
         finally:
             del kernel, args, attrs, touches
 
@@ -312,7 +291,8 @@ class Scheduler:
             launching = self._call(self._launch, function, args, touches, scheduling)
         finally:
             del function, args, touches
-        return cast(T, (await launching).result)
+        result: T = (await launching).result
+        return result
 
     async def submit_call(
         self,
@@ -337,10 +317,11 @@ class Scheduler:
         touches: object,
         scheduling: Scheduling,
     ) -> Awaitable[Launch]:
-        advice = " Give the function its own with functools.partial."
         try:
-            _check_options(scheduling, "A call", advice)
-            request = self._session.call_request(function, args, touches)
+            if scheduling:
+                advice = " Give the function its own with functools.partial."
+                _check_options(scheduling, "A call", advice)
+            request = (self._opened or self._session).call_request(function, args, touches)
         except BaseException as error:
             del function, args, touches  # or a refusal that is kept would keep them
             traceback.clear_frames(error.__traceback__)

@@ -13,7 +13,6 @@ from typing import Any, Protocol
 
 from .._describe.errors import DeviceFault, GpuSchedError, SchedulerClosed, renewed
 from .._graphed.streams import is_captured_by_another
-from .._graphed.wrapper import invocation_of
 from .._guard.arrays import Place
 from .._plan.capacity import Capacity
 from .._plan.graph.graph import Graph
@@ -42,7 +41,7 @@ from .submit.admission import Admission
 from .submit.calls import CallRequest
 from .submit.compose import Composer
 from .submit.direct import DirectLauncher
-from .submit.graphed import GraphedCalls, GraphedRequest
+from .submit.graphed import GraphedCalls
 from .submit.waiting import Waiting
 
 logger = logging.getLogger("gpusched")
@@ -177,9 +176,10 @@ class Session:
             statistics.check_progress(self.engine.ledger, stalled_after)
 
     def call_request(self, function: object, args: tuple[Any, ...], touches: object) -> object:
+        request = self.graphed.request(function, args, touches)
+        if request is not None:
+            return request
         self.client.check_open()
-        if (invocation := invocation_of(function, args)) is not None:
-            return GraphedRequest(invocation, touches, self.graphed)
         return CallRequest(function, args, touches, self.place, self.backend.runs_calls)
 
     async def drain(self) -> None:

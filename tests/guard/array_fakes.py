@@ -13,6 +13,7 @@ from gpusched._describe.parameters import CType, Parameter, lay_out
 from gpusched._describe.signature import parse_signature
 from gpusched._guard.arrays import Place, SchedulerArray, device_view
 from gpusched._guard.binding import Binder
+from gpusched._guard.owned import OwnedMemory
 
 REGION = 1 << 32
 DEVICE, OTHER_DEVICE, MANAGED, PINNED, UNMAPPED = (n * REGION for n in range(1, 6))
@@ -90,9 +91,11 @@ class Interface:
         }
 
 
-class Block:
-    released = was_closed = is_freed = False
-    producer = None
+class Block(OwnedMemory):
+    was_closed = is_freed = False
+
+    def __init__(self):
+        self.released, self.producer = False, None
 
     def is_held_by_this_call(self):
         return False

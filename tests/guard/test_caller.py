@@ -36,8 +36,7 @@ def test_modes_give_the_same_tensors_on_another_thread(mode):
 
     def in_those_modes():
         before = caller.torch_modes()
-        with modes.applied():
-            found = product(), caller.torch_modes()
+        found = modes.call(lambda: (product(), caller.torch_modes()), ())
         assert caller.torch_modes() == before
         return found
 

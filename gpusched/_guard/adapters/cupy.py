@@ -9,6 +9,7 @@ from ..._describe.info import MemoryKind
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..caller import cupy_stream
+from ..getters import Getter
 from ..imported import is_a, loaded
 from ..lifetimes import watch, watch_wrapper
 from ..views import ArrayView, Place, Producer, producer_of, raw_view, require_device, require_gpu
@@ -21,15 +22,22 @@ class CupyReader:
     def __init__(self, device: int) -> None:
         self.array_type = loaded("cupy", "ndarray")
         self._device = device
+        self._data = Getter(self.array_type, "data")
+        self._dtype = Getter(self.array_type, "dtype")
+        self._size = Getter(self.array_type, "size")  # which takes a third as long as `nbytes`
+        self._is_contiguous = Getter(self.array_type, "_c_contiguous")
+        self._address = Getter(loaded("cupy.cuda", "MemoryPointer"), "ptr")
+        self._device_id = Getter(loaded("cupy.cuda", "MemoryPointer"), "device_id")
         self._current_stream = loaded("cupy.cuda", "get_current_stream")
 
     def span(self, array: Any, dtypes: AcceptedDtypes, access: int) -> Span | None:
         """None leaves the array to the full reader."""
-        memory = array.data
-        is_usual = dtypes.tune_to(array.dtype, array) and array._c_contiguous
-        if not is_usual or memory.device_id != self._device:
+        memory = self._data.of(array)
+        if not (dtypes.tune_to(self._dtype.of(array), array) and self._is_contiguous.of(array)):
             return None
-        start, size = memory.ptr, array.size  # which takes a third as long as `nbytes`
+        if self._device_id.of(memory) != self._device:
+            return None
+        start, size = self._address.of(memory), self._size.of(array)
         return new_span(start, start + size * dtypes.itemsize, access, array)
 
     def current_stream(self) -> Any:

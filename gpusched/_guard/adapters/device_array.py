@@ -8,6 +8,7 @@ from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..lifetimes import watch
+from ..owned import OwnedMemory
 from ..views import LEGACY_STREAM, ArrayView, Place, SchedulerArray
 from .base import Adapter, spelled
 
@@ -22,15 +23,16 @@ class DeviceArrayReader:
     def span(self, array: SchedulerArray, dtypes: AcceptedDtypes, access: int) -> Span | None:
         """None leaves the array to the full reader."""
         view = array._view
-        if array._place is not self._place or view.owner.released:
+        owner: OwnedMemory = view.owner
+        if array._place is not self._place or owner.released:
             return None
         if not (view.contiguous and view.writable and dtypes.tune_to(view.dtype, view)):
             return None
-        if view.owner.producer is not None:
-            if view.owner.producer[0] != LEGACY_STREAM:
+        if owner.producer is not None:
+            if owner.producer[0] != LEGACY_STREAM:
                 return None
             self.saw_exported = True
-        return new_span(view.start, view.end, access, view.owner)
+        return new_span(view.start, view.end, access, owner)
 
 
 class DeviceArrayAdapter(Adapter):

@@ -2,6 +2,7 @@ cimport cython
 
 from ..._describe.spans cimport Span, address_t, new_span
 from ..accepted cimport AcceptedDtypes
+from ..getters cimport Getter
 from ..views cimport Borrowed, borrow
 
 cdef extern from *:
@@ -49,9 +50,10 @@ cdef int READ
 cdef class TorchReader:
     cdef object tensor_type, parameter_type, _device, _current_stream, _increment_version, _exchange
     cdef object _data_ptr, _get_device, _is_contiguous, _is_neg, _untyped_storage
+    cdef Getter _dtype, _requires_grad
 
     @cython.locals(found=Range, start=address_t, nbytes=address_t, base=address_t, room=address_t)
     cdef Span span(self, tensor, AcceptedDtypes dtypes, int access)
     cdef current_stream(self)
-    @cython.locals(span=Span)
+    @cython.locals(span=Span, owner=Borrowed)
     cdef announce_writes(self, list spans)

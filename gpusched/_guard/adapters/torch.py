@@ -16,6 +16,7 @@ from ..._describe.spans import Span, new_span
 from ..accepted import AcceptedDtypes
 from ..caller import torch_stream, torch_stream_reader
 from ..dtypes import stand_in
+from ..getters import Getter
 from ..imported import is_a, loaded
 from ..lifetimes import watch, watch_wrapper
 from ..views import (
@@ -53,6 +54,8 @@ class TorchReader:
         # DLPack's exchange API tells in one C call what takes five of Python's.
         self._exchange = getattr(tensor, "__dlpack_c_exchange_api__", None) if IS_COMPILED else None
         # Found once here, rather than on every tensor.
+        self._dtype = Getter(tensor, "dtype")
+        self._requires_grad = Getter(tensor, "requires_grad")
         self._data_ptr = tensor.data_ptr
         self._get_device = tensor.get_device
         self._is_contiguous = tensor.is_contiguous
@@ -62,8 +65,8 @@ class TorchReader:
     def span(self, tensor: Any, dtypes: AcceptedDtypes, access: int) -> Span | None:
         """None leaves the tensor to the full reader."""
         if (
-            not dtypes.tune_to(tensor.dtype, tensor)
-            or (access != READ and tensor.requires_grad)
+            not dtypes.tune_to(self._dtype.of(tensor), tensor)
+            or (access != READ and self._requires_grad.of(tensor))
             or (dtypes.is_complex and tensor.is_conj())
             or self._is_neg(tensor)
         ):
@@ -87,7 +90,8 @@ class TorchReader:
     def announce_writes(self, spans: list[Span]) -> None:
         for span in spans:
             if span.access != READ and type(span.owner) is Borrowed:
-                self._increment_version((span.owner.array,))
+                owner = span.owner
+                self._increment_version((owner.array,))
 
 
 def announce_write(owner: object) -> None:

@@ -6,6 +6,7 @@ from ..lines cimport Line
 from .job cimport Job
 
 cdef long long LOAN_RATION, OLD_SHARE
+cdef double OLD_AFTER
 
 @cython.final
 cdef class Queue:

@@ -2,6 +2,7 @@ cimport cython
 
 from ..graph.node cimport Node
 from ..graph.waits cimport Wait
+from ..lines cimport remove_from
 from .job cimport Job
 
 cdef double STUCK_AFTER

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from ..graph.node import Node
+from ..lines import remove_from
 from .job import Job
 
 PRIORITIES: Final = (-1, 0, 1, 2, 3)
@@ -87,7 +88,7 @@ class Streams:
 
     def occupy(self, stream: Stream, ticket: int, now: float) -> None:
         if not stream.load:
-            stream.level.idle.remove(stream)
+            remove_from(stream.level.idle, stream)
             stream.progress_at = now
         stream.load += 1
         stream.tail = ticket

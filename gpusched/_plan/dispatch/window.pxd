@@ -1,5 +1,7 @@
 cimport cython
 
+cdef long long VISITS_COVERED
+
 @cython.final
 cdef class Window:
     cdef public long long largest, smallest, size, used

@@ -6,6 +6,7 @@ from .turns cimport Order
 
 cdef double BREATHER, MOST_OWED
 cdef long long MOST_RESTING
+cdef object heappush
 
 cdef class ShareLine(Line)
 
@@ -39,7 +40,7 @@ cdef class Shares(Order):
     cpdef Link add(self, item, priority, Account account, bint at_front)
     @cython.locals(line=ShareLine)
     cpdef remove(self, Link link, bint served)
-    @cython.locals(line=ShareLine)
+    @cython.locals(tier=ShareTier, heap=list, line=ShareLine, tag=double)
     cpdef best(self)
     cpdef bill(self, ShareLine line, double work)
     cpdef serve(self, Link link, double cost)
@@ -57,10 +58,10 @@ cdef class Shares(Order):
     cpdef resume(self)
     @cython.locals(tier=ShareTier)
     cdef _start_waiting(self, ShareLine line)
-    @cython.locals(tier=ShareTier)
+    @cython.locals(tier=ShareTier, is_top=bint)
     cdef _stop_waiting(self, ShareLine line)
     cdef _entry(self, ShareLine line)
-    @cython.locals(oldest=ShareLine)
+    @cython.locals(oldest=ShareLine, may_return=bint, in_debt=bint)
     cdef _rest(self, ShareLine line)
     cpdef forget_idle(self)
     cdef _end_rest(self, ShareLine line)

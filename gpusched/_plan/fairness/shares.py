@@ -115,7 +115,8 @@ class Shares(Order):
                 self._rest(line)
 
     def best(self) -> Any:
-        heap = self._tiers[self.top].heap
+        tier = self._tiers[self.top]
+        heap = tier.heap
         while True:
             tag, _, line = heap[0]
             if not line.is_waiting:
@@ -211,8 +212,11 @@ class Shares(Order):
         tier.weight += line.account.weight
         tier.waiting += 1
         if tier.waiting == 1:
-            insort(self._priorities, tier.priority)
-            self.top = self._priorities[-1]
+            if self._priorities and tier.priority < self.top:
+                insort(self._priorities, tier.priority)
+            else:
+                self._priorities.append(tier.priority)
+                self.top = tier.priority
         if not line.is_in_heap:
             line.is_in_heap = True
             heappush(tier.heap, self._entry(line))
@@ -225,13 +229,17 @@ class Shares(Order):
         tier.waiting -= 1
         if not tier.waiting:
             tier.weight = 0.0
-            del self._priorities[bisect_left(self._priorities, tier.priority)]
+            is_top = tier.priority == self.top
+            del self._priorities[-1 if is_top else bisect_left(self._priorities, tier.priority)]
             self.top = self._priorities[-1] if self._priorities else 0
         if len(tier.heap) > 2 * tier.waiting:
             for _, _, line in tier.heap:
                 line.is_in_heap = line.is_waiting
-            tier.heap = [entry for entry in tier.heap if entry[2].is_waiting]
-            heapify(tier.heap)
+            if tier.waiting:
+                tier.heap = [entry for entry in tier.heap if entry[2].is_waiting]
+                heapify(tier.heap)
+            else:
+                del tier.heap[:]
 
     def _entry(self, line: ShareLine) -> tuple[float, int, ShareLine]:
         self._entries += 1

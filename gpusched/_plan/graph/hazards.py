@@ -44,9 +44,11 @@ class Hazards:
 
     def has_writer(self, start: int, end: int) -> bool:
         """Whether unfinished work may still change any of these bytes."""
-        for segment in self._segments.overlapping(start, end):  # noqa: SIM110  (it must stay in C)
+        segment = self._segments.last_before(end)
+        while segment is not None and segment.end > start:
             if segment.has_writer():
                 return True
+            segment = self._segments.last_before(segment.start)
         return False
 
     def writers(self, start: int, end: int) -> list[Node]:

@@ -47,7 +47,7 @@ cdef class SegmentMap:
     @cython.locals(segment=Segment, first=Py_ssize_t)
     cdef drop_idle(self)
     @cython.locals(page=list, count=Py_ssize_t)
-    cdef Segment _last_before(self, address_t address)
+    cdef Segment last_before(self, address_t address)
     @cython.locals(page=list, first=Segment, low=Py_ssize_t, middle=Py_ssize_t, high=Py_ssize_t)
     cdef Py_ssize_t _page_before(self, address_t address)
 

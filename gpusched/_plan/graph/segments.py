@@ -116,10 +116,10 @@ class SegmentMap:
 
     def overlapping(self, start: int, end: int) -> list[Segment]:
         segments = []
-        segment = self._last_before(end)
+        segment = self.last_before(end)
         while segment is not None and segment.end > start:
             segments.append(segment)
-            segment = self._last_before(segment.start)
+            segment = self.last_before(segment.start)
         return segments
 
     def insert(self, segment: Segment) -> None:
@@ -161,7 +161,7 @@ class SegmentMap:
         self._pages = [busy[first : first + PAGE] for first in range(0, len(busy), PAGE)]
         self.count = len(busy)
 
-    def _last_before(self, address: int) -> Segment | None:
+    def last_before(self, address: int) -> Segment | None:
         if not self._pages:
             return None
         page = self._pages[self._page_before(address)]

@@ -18,6 +18,7 @@ from .placement cimport Placement
 from .producers cimport Follow
 from .traffic cimport Traffic
 
+cdef int HOST
 cdef long long GO, SHARED, WAIT, YIELD
 cdef double FOR_EVER, UNTIMED
 
@@ -33,19 +34,19 @@ cdef class TimedDispatcher(Dispatcher):
     cdef bint _times_all, _is_passing
     cdef long long _started
 
-    @cython.locals(part=Part, ahead=double)
+    @cython.locals(part=Part, ahead=double, is_ready=bint, may_skip_queue=bint)
     cpdef bint admit(self, Job job, double now)
     cpdef enqueue(self, Job job)
     cpdef bint is_late(self, Job job, double now)
     cdef bint _is_late_behind(self, Job job, double queued_ahead, double now)
     cpdef double last_start(self, Job job)
-    @cython.locals(part=Part, loans=cython.longlong, job=Job)
+    @cython.locals(part=Part, loans=cython.longlong, job=Job, may_have_lent=bint)
     cpdef Job next(self, double now)
-    @cython.locals(job=Job, verdict=cython.longlong)
+    @cython.locals(job=Job, verdict=cython.longlong, is_neglected=bint)
     cdef Job _next_in(self, Part part, double now)
     @cython.locals(verdict=cython.longlong, estimate=Estimate)
     cdef long long _decide(self, Job job, Part part, double now)
-    @cython.locals(seconds=double, index=cython.longlong)
+    @cython.locals(seconds=double, index=cython.longlong, is_in_line=bint)
     cdef long long _find_room(self, Job job, Estimate estimate, Part part, double now)
     cdef _give_up(self, Job job, Part part)
     @cython.locals(estimate=Estimate)

@@ -7,7 +7,7 @@ from .flights cimport Flight
 from .horizon cimport Horizon
 
 cdef long long KEEN_JOBS
-cdef double KEEN_WORK, COMEBACK, LEAST_DUTY, UNMEASURED
+cdef double KEEN_WORK, COMEBACK, LEAST_DUTY, UNMEASURED, WIDE
 
 @cython.final
 cdef class Fairness:

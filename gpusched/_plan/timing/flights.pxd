@@ -27,7 +27,8 @@ cdef class Flight:
     cdef public double high, passed, since, progress, accrued, rate, cut
 
 cdef class TimedStream(Stream):
-    cdef public object flights, owner, producer, producers
+    cdef public list flights
+    cdef public object owner, producer, producers
     cdef public Flight tail_flight
     cdef public bint is_blocked, tail_blocks, has_moved, was_far, is_stalled
     cdef public Line parked

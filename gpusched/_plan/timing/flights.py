@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Final
 
@@ -129,7 +128,7 @@ class TimedStream(Stream):
 
     def __init__(self, handle: int, index: int, level: Level) -> None:
         Stream.__init__(self, handle, index, level)
-        self.flights: deque[Flight] = deque()  # but for the brief ones
+        self.flights: list[Flight] = []  # but for the brief ones
         self.tail_flight: Flight | None = None  # the last handed over, unless it is brief
         self.owner: object = None  # the account of that job
         self.is_blocked = False  # it takes a hardware queue

@@ -1,5 +1,6 @@
 cimport cython
 
+from ..lines cimport remove_from
 from .flights cimport TimedStream
 
 cdef long long LONG_COPY_WAITS

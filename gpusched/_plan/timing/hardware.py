@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from ..lines import remove_from
 from .flights import TimedStream
 
 LONG_COPY_WAITS: Final = 2
@@ -58,4 +59,4 @@ class HardwareQueues:
             or (stream.load == 1 and not stream.tail_blocks and stream.producer is None)
         ):
             stream.is_blocked = False
-            self.blocked.remove(stream)
+            remove_from(self.blocked, stream)

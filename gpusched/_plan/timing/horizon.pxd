@@ -4,7 +4,7 @@ from ..dispatch.estimates cimport Estimate
 from .flights cimport Flight, TimedStream
 from .ledger cimport Ledger
 
-cdef double NEAREST, FARTHEST, WIDENING, NARROWING, SOONEST
+cdef double NEAREST, FARTHEST, WIDENING, NARROWING, SOONEST, FOR_EVER, WIDE
 
 @cython.final
 cdef class Horizon:
@@ -13,11 +13,11 @@ cdef class Horizon:
 
     cpdef adapt(self, bint ran_dry)
     cpdef wake_by(self, double time)
-    @cython.locals(flight=Flight, seconds=double, progress=double)
+    @cython.locals(flight=Flight, seconds=double, progress=double, is_head=bint)
     cpdef double remaining(self, TimedStream stream, double now)
     @cython.locals(excess=double)
     cpdef bint is_far(self, TimedStream stream, double now)
-    @cython.locals(head=Flight, index=cython.longlong, work=double, seconds=double)
+    @cython.locals(head=Flight, index=cython.longlong, work=double, seconds=double, is_a_guess=bint)
     cpdef bint is_full(self, Estimate estimate, long long urgency, double now)
     @cython.locals(head=Flight, seconds=double, flight=Flight)
     cpdef double expected(self, TimedStream stream, double now)

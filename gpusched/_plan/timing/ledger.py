@@ -8,15 +8,18 @@ second is then divided among the jobs that had room, so no second is charged twi
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Sequence
 
+from ..lines import remove_from
 from .flights import FOR_EVER, WIDE, Flight, TimedStream
 
 
 class Ledger:
     def __init__(self, sizes: Sequence[float]) -> None:
         """`sizes` has each part's share of the device."""
-        self._sizes = list(sizes)
+        self._sizes = array("d", sizes)
+        self._room = array("d", sizes)  # what `_set_rates` has left of each part
         self.heads: list[Flight] = []  # in the order that they get room
         self.time = 0.0  # everything before this has been divided
         self.crowded_until = 0.0  # when a job last ended that may have left no room
@@ -38,14 +41,15 @@ class Ledger:
             self.crowded_until = end
         flights = flight.stream.flights
         if flights[0] is not flight:
-            flights.remove(flight)
+            remove_from(flights, flight)
             return
-        flights.popleft()
-        self.heads.remove(flight)
+        del flights[0]
+        remove_from(self.heads, flight)
         self._are_rates_current = False
         if flights:
-            flights[0].since = max(flights[0].since, end)
-            self._enter(flights[0])
+            head = flights[0]
+            head.since = max(head.since, end)
+            self._enter(head)
 
     def stall(self, stream: TimedStream) -> None:
         """The stream turns out to be waiting for a framework's, so its work takes no room."""
@@ -60,7 +64,7 @@ class Ledger:
             head = stream.flights[0]
             head.since = now
             head.progress = head.accrued = 0.0
-            self.heads.remove(head)
+            remove_from(self.heads, head)
             self._enter(head)
 
     def progress(self, head: Flight, now: float) -> float:
@@ -121,12 +125,14 @@ class Ledger:
 
     def _set_rates(self, time: float) -> None:
         self._are_rates_current = False
-        room, taken = [1.0] * len(self._sizes), 0.0
+        for part in range(len(self._room)):
+            self._room[part] = 1.0
+        taken = 0.0
         for head in self.heads:
             width = 0.0
             if head.since <= time and not head.stream.is_stalled:
-                width = min(head.width, room[head.part])
-            room[head.part] -= width
+                width = min(head.width, self._room[head.part])
+            self._room[head.part] -= width
             head.rate = width / head.width
             head.cut = width * self._sizes[head.part]
             taken += head.cut

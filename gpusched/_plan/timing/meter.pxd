@@ -2,10 +2,11 @@ cimport cython
 
 from ..dispatch.estimates cimport Estimate
 from ..dispatch.job cimport Job
-from .flights cimport Flight
+from .flights cimport Flight, Pieces
 from .ledger cimport Ledger
 
 cdef double LEAST, OVERRUN
+cdef long long MANY
 
 @cython.final
 cdef class Meter:
@@ -17,8 +18,9 @@ cdef class Meter:
     cpdef measure(self, Flight flight, double start, double end)
     cpdef charge(self, Flight flight, double now)
     cpdef double charge_function(self, Job job, double began, double ended, double working)
-    @cython.locals(since=double, ran=double)
+    @cython.locals(since=double, ran=double, charged=double, pieces=Pieces)
     cpdef total(self, Job job, Flight last)
     @cython.locals(price=double)
     cdef bint _attribute(self, Flight flight, double span)
+    @cython.locals(pieces=Pieces)
     cdef _learn(self, Flight flight)

@@ -14,8 +14,8 @@ from .pieces cimport commands_of, next_steps
 from .producers cimport Follow, Producers
 from .traffic cimport Traffic
 
-cdef long long GO, MANY, PARK, WAIT, YIELD
-cdef double BUSY_AFTER, WIDE
+cdef long long GO, MANY, PARK, PIECE, WAIT, YIELD
+cdef double BUSY_AFTER, LONGEST_GUESS, WIDE
 
 @cython.final
 cdef class Placement:
@@ -42,7 +42,7 @@ cdef class Placement:
     cpdef long long count(self, Job job, Level level)
     @cython.locals(stream=TimedStream)
     cpdef long long wait_for_room(self, Job job, double now)
-    @cython.locals(stream=TimedStream)
+    @cython.locals(stream=TimedStream, idle=TimedStream, must_wait=bint, may_block=bint)
     cpdef long long choose(self, Job job, Part part, Level level, double now)
     @cython.locals(
         estimate=Estimate, best=TimedStream, stream=TimedStream, is_own=bint, is_lighter=bint,
@@ -57,7 +57,10 @@ cdef class Placement:
     cdef TimedStream _behind_wide_work(self, Job job, Level level, double now)
     @cython.locals(idle=TimedStream)
     cdef TimedStream _idle(self, Job job, Part part, Level level)
-    @cython.locals(best=TimedStream, lightest=cython.longlong, stream=TimedStream, load=cython.longlong)
+    @cython.locals(
+        best=TimedStream, lightest=cython.longlong, stream=TimedStream, load=cython.longlong,
+        streams=list, is_moving=bint,
+    )
     cdef TimedStream _lightest(self, Job job, Level level, bint may_block, bint may_be_long, double now)
     cdef bint _would_evict(self, Job job, TimedStream stream)
     @cython.locals(count=cython.longlong, stream=TimedStream)

@@ -3,7 +3,7 @@ cimport cython
 from ..dispatch.job cimport Job
 from ..dispatch.streams cimport waits
 from ..graph.graph cimport Graph
-from ..lines cimport Line
+from ..lines cimport Line, remove_from
 from .flights cimport Flight, TimedStream
 from .hardware cimport HardwareQueues
 from .horizon cimport Horizon
@@ -11,6 +11,7 @@ from .ledger cimport Ledger
 from .producers cimport Follow, Producers, key_of
 
 cdef long long LONG_LIVED
+cdef double BUSY_AFTER, WIDE
 
 @cython.final
 cdef class Traffic:
@@ -24,7 +25,7 @@ cdef class Traffic:
     cdef public double progress_at, long_until
     cdef public long long long_owner
 
-    @cython.locals(stream=TimedStream, until=double)
+    @cython.locals(stream=TimedStream, until=double, waits_across=bint)
     cpdef add(self, Job job, Flight flight, TimedStream awaited, bint has_events)
     @cython.locals(stream=TimedStream)
     cpdef remove(self, Flight flight, double now)

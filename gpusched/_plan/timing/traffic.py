@@ -8,7 +8,7 @@ from typing import Final
 from ..dispatch.job import Job
 from ..dispatch.streams import waits
 from ..graph.graph import Graph
-from ..lines import Line
+from ..lines import Line, remove_from
 from .flights import WIDE, Flight, TimedStream
 from .hardware import HardwareQueues
 from .horizon import Horizon
@@ -68,7 +68,7 @@ class Traffic:
             if flight.ticket >= stream.producer_ticket:
                 stream.producer, stream.producers = None, ()
         if not stream.load:
-            self.busy.remove(stream)
+            remove_from(self.busy, stream)
             stream.owner = stream.tail_flight = None
         if stream.load < 2:
             self.hardware.review(stream)

@@ -1,10 +1,8 @@
 cimport cython
 
-cdef object CALL
-
 @cython.final
 cdef class Affinity:
-    cdef object _running_loop, _own_loop, _place
+    cdef object _running_loop, _own_loop, _place, _current_call
     cdef public bint is_forked
 
     cpdef check(self)

@@ -13,10 +13,11 @@ class Affinity:
         self._running_loop = running_loop
         self._own_loop = running_loop()
         self._place = place
+        self._current_call = CALL.get
         self.is_forked = False
 
     def check(self) -> None:
-        if CALL.get() is not None:
+        if self._current_call() is not None:
             check_outside_calls(self._place)
         if self.is_forked or self._running_loop() is not self._own_loop:
             raise GpuSchedError(

@@ -1,3 +1,10 @@
+cdef extern from *:
+    """
+    #define reference_in_c(task) PyWeakref_NewRef(task, NULL)
+    """
+    object reference_in_c(task)
+
+cdef bint IS_COMPILED
 cdef object current_task, ref
 
 cdef class ScopeReader:
@@ -8,3 +15,5 @@ cdef class AsyncioScopeReader(ScopeReader):
     cdef object _loop
 
     cpdef bint may_be_cancelled(self)
+
+cdef _reference_to(task)

@@ -7,8 +7,14 @@ but decides nothing: at any doubt, anyio is asked.
 from __future__ import annotations
 
 from asyncio import current_task
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
 from weakref import WeakKeyDictionary, ref
+
+if TYPE_CHECKING:  # the compiled module has this from its .pxd
+    reference_in_c: Callable[[object], object]
+
+IS_COMPILED: Final = not __file__.endswith(".py")
 
 
 class ScopeReader:
@@ -26,8 +32,10 @@ class AsyncioScopeReader(ScopeReader):
         self._loop: Any = loop
 
     def may_be_cancelled(self) -> bool:
+        if not self._states:  # no task is inside a scope, or else they cannot be read
+            return self._states is None
         try:
-            state = self._states.get(ref(current_task(self._loop)))
+            state = self._states.get(_reference_to(current_task(self._loop)))
             scope = None if state is None else state.cancel_scope
             while scope is not None:
                 if scope._cancel_called:
@@ -36,3 +44,7 @@ class AsyncioScopeReader(ScopeReader):
         except (AttributeError, TypeError):  # another anyio, or a caller that is no task
             return True
         return False
+
+
+def _reference_to(task: object) -> object:
+    return reference_in_c(task) if IS_COMPILED else ref(task)  # noqa: F821

@@ -11,10 +11,12 @@ cdef class AsyncioWaiter(Waiter)
 cdef class Resumer:
     cdef public object loop, success
     cdef public bint is_due
-    cdef object _woken
+    cdef list _woken
 
-    cpdef add(self, AsyncioWaiter waiter)
     @cython.locals(waiter=AsyncioWaiter)
+    cdef Waiter _new_waiter(self)
+    cpdef add(self, AsyncioWaiter waiter)
+    @cython.locals(waiter=AsyncioWaiter, resumed=Py_ssize_t)
     cpdef resume_all(self)
 
 cdef class AsyncioWaiter(Waiter):

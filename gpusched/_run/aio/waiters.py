@@ -7,7 +7,6 @@ engine hold back work whose caller has only just been cancelled.
 from __future__ import annotations
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Generator
 from contextvars import Context
 from typing import Any
@@ -33,13 +32,21 @@ class Resumer:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.is_due = False  # whether `resume_all` is going to be called
-        self._woken: deque[AsyncioWaiter] = deque()
+        self._woken: list[AsyncioWaiter] = []
         # A task asks what woke it for its result, and has a far quicker way to ask a real future.
         self.success: asyncio.Future[None] = asyncio.Future(loop=loop)
         self.success.set_result(None)
 
     def new_waiter(self) -> Waiter:
-        return AsyncioWaiter(self)
+        """It is passed around as a value, which a compiled method of a final class cannot be."""
+        return self._new_waiter()
+
+    def _new_waiter(self) -> Waiter:
+        waiter = AsyncioWaiter.__new__(AsyncioWaiter)
+        waiter.is_done = waiter.is_cancelled = waiter._asyncio_future_blocking = False
+        waiter._resumer = self
+        waiter._callback = waiter._context = waiter._message = None
+        return waiter
 
     def add(self, waiter: AsyncioWaiter) -> None:
         self._woken.append(waiter)
@@ -48,11 +55,14 @@ class Resumer:
 
     def resume_all(self) -> None:
         """Call it only from a callback of the loop: no task can be stepped inside another."""
+        resumed = 0
         try:
             for _ in range(len(self._woken)):
-                waiter = self._woken.popleft()
+                waiter = self._woken[resumed]
+                resumed += 1
                 waiter.resume()
         finally:  # a task may have woken others, or raised KeyboardInterrupt
+            del self._woken[:resumed]
             self.is_due = False
             if self._woken:
                 self._schedule()
@@ -67,12 +77,11 @@ class AsyncioWaiter(Waiter):
 
     __slots__ = ("_asyncio_future_blocking", "_callback", "_context", "_message", "_resumer")
 
-    def __init__(self, resumer: Resumer) -> None:
-        self.is_done = self.is_cancelled = self._asyncio_future_blocking = False
-        self._resumer = resumer
-        self._callback: Any = None
-        self._context: Any = None
-        self._message: object = None
+    _asyncio_future_blocking: bool
+    _resumer: Resumer
+    _callback: Any
+    _context: Any
+    _message: object
 
     def wake(self) -> None:
         if not self.is_done:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
-from operator import or_
 
 from ..._describe.errors import GpuSchedError
 from ..._describe.info import DeviceInfo
@@ -83,11 +81,14 @@ class Gather:
             with suppress(GpuSchedError):  # if the device is at fault, the next work says so
                 self._loaded = self._loader.load_blocking(self._kernel).twin()
 
-    def commands(self, destination: int, sources: Sequence[int], nbytes: int) -> list[Command]:
+    def commands(self, destination: int, sources: list[int], nbytes: int) -> list[Command]:
         """For the event loop's thread only."""
         if self._loaded is None or len(sources) <= FEW_ROWS:
             return copies(destination, sources, nbytes)
-        unit = 1 if reduce(or_, sources, destination | nbytes) % WIDE else WIDE
+        bits = destination | nbytes
+        for source in sources:
+            bits |= source
+        unit = 1 if bits % WIDE else WIDE
         blocks = min(-(-nbytes // (unit * THREADS)), MOST_BLOCKS)
         commands: list[Command] = []
         for first in range(0, len(sources), ROWS):

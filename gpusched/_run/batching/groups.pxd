@@ -33,7 +33,10 @@ cdef class Group:
     cdef public object cancel_timer
     cdef Shares _waiting
     cdef object _sizes_seen
+    cdef list _columns
+    cdef long long _priority
 
+    cpdef bint takes(self, Request request) except -1
     @cython.locals(account=Account, is_only=bint)
     cpdef add(self, Request request)
     cpdef remove(self, Request request, bint served)
@@ -51,6 +54,7 @@ cdef class Groups:
     cdef Accounts _accounts
     cdef dict _by_key
     cdef object _lanes
+    cdef Group _last
     cdef Py_ssize_t _sweep_at
 
     @cython.locals(group=Group)

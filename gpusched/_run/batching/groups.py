@@ -47,6 +47,8 @@ class Group:
     """The requests that can be merged with each other. Tenants share its rows by weight."""
 
     __slots__ = (
+        "_columns",
+        "_priority",
         "_sizes_seen",
         "_waiting",
         "cancel_timer",
@@ -71,6 +73,8 @@ class Group:
     def __init__(self, key: Hashable, first: Request, lane: Lane, accounts: Accounts) -> None:
         self.key = key
         self.columns = tuple(first.columns)
+        self._columns = list(first.columns)
+        self._priority = first.submission.priority
         self.row_bytes = [math.prod(shape) * dtype.itemsize for _, dtype, shape in self.columns]
         self.modes = first.modes
         self.part = first.submission.account.part
@@ -92,6 +96,13 @@ class Group:
         self.seconds = 0.0  # the same, less the time that it shared with the batch before
         self.is_replayed = False
         self._sizes_seen = 0
+
+    def takes(self, request: Request) -> bool:
+        """Whether the request has this group's key, which is quicker to tell than to hash."""
+        submission = request.submission
+        if submission.priority != self._priority or submission.account.part != self.part:
+            return False
+        return request.modes == self.modes and request.columns == self._columns
 
     def add(self, request: Request) -> None:
         account = request.submission.account
@@ -154,8 +165,11 @@ class Groups:
         self._by_key: dict[Hashable, Group] = {}
         self._lanes: weakref.WeakValueDictionary[Any, Lane] = weakref.WeakValueDictionary()
         self._sweep_at = 2 * IDLE_GROUPS
+        self._last: Group | None = None
 
     def of(self, request: Request) -> Group:
+        if self._last is not None and self._last.takes(request):
+            return self._last
         key: Any = request.key()
         group = self._by_key.get(key)
         if group is None:
@@ -163,6 +177,7 @@ class Groups:
                 self._sweep()
             lane = self._lanes.setdefault(key[:2], Lane(self._accounts))
             group = self._by_key[key] = Group(key, request, lane, self._accounts)
+        self._last = group
         return group
 
     def waiting(self) -> list[Group]:

@@ -1,14 +1,12 @@
 cimport cython
 
 from ..submit.admission cimport Admission
-from ..submit.request cimport LaunchRequest
 from ..submit.submission cimport Submission
 from ..work.base cimport Work
 from .items cimport ItemReader
 from .merger cimport Merger
 from .request cimport Request, new_request
 
-cdef LaunchRequest _NO_LAUNCH
 cdef object perf_counter
 
 @cython.final

@@ -8,13 +8,10 @@ from typing import Any
 
 from ..aio.loops import Loop
 from ..submit.admission import Admission
-from ..submit.request import LaunchRequest
 from ..work.base import Work
 from .items import ItemReader
 from .merger import Merger
 from .request import Request, new_request
-
-_NO_LAUNCH = LaunchRequest(None, (), None, None, None, None, None, ())
 
 
 class Intake:
@@ -42,10 +39,10 @@ class Intake:
     ) -> Request:
         request = None
         try:
-            submission = self._admission.begin(
-                _NO_LAUNCH, priority, tenant, queue_timeout, finish_within, after, stream
+            submission = self._admission.begin_empty(
+                priority, tenant, queue_timeout, finish_within, after, stream
             )
-            submission.request, submission.work = None, self._no_work
+            submission.work = self._no_work
             request = new_request(submission, self._new_waiter(), perf_counter())
             self._reader.read(request, items)
         except BaseException as error:

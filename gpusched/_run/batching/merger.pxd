@@ -2,6 +2,7 @@ cimport cython
 
 from ..._describe.spans cimport Span
 from ..._plan.graph.hazards cimport Hazards
+from ..._plan.graph.spoils cimport Spoils
 from ..engine.engine cimport Engine
 from ..submit.submission cimport Submission
 from .batch cimport MergedBatch
@@ -20,9 +21,10 @@ cdef class Merger:
     cdef readonly RequestLedger ledger
     cdef Engine _engine
     cdef Hazards _hazards
+    cdef Spoils _spoils
     cdef Groups _groups
     cdef Flights _flights
-    cdef object _name, _spoils, _loop, _on_bug, _expiries
+    cdef object _name, _loop, _on_bug, _expiries
     cdef dict _stirred
     cdef list _opened_gates
     cdef long long _max_size, _half

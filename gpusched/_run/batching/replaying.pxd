@@ -6,7 +6,7 @@ from ..work.base cimport Work
 from ..work.forecasts cimport Forecasts
 from .batch cimport MergedBatch
 
-cdef object OURS, perf_counter
+cdef object OURS, Opcode, Results, perf_counter
 
 cdef class BatchReplay(Work):
     cdef MergedBatch _batch

@@ -9,13 +9,23 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 from ..._guard.arrays import Producer
 from ..._guard.imported import is_a, loaded
 from ..._guard.views import LEGACY_STREAM, producer_of
 from .streams import LibraryStream
+
+MOST_STREAMS = 64  # that a thread remembers as PyTorch's objects
+
+
+class Imported(NamedTuple):
+    torch: bool
+    cupy: bool
+
+
+NEITHER = Imported(False, False)
 
 
 class Frameworks:
@@ -23,19 +33,16 @@ class Frameworks:
 
     def __init__(self, device: int) -> None:
         self._device = device
-        self._torch_streams: dict[int, Any] = {}
+        self._torch_stream = lru_cache(MOST_STREAMS)(partial(_torch_stream, device))
         self._cupy_streams: dict[int, Any] = {}
 
-    def imported(self) -> tuple[bool, bool]:
-        return _has_torch(), loaded("cupy.cuda", "using_allocator") is not None
+    def imported(self) -> Imported:
+        return Imported(_has_torch(), loaded("cupy.cuda", "using_allocator") is not None)
 
-    def make_current(self, stream: int) -> None:
-        has_torch, has_cupy = self.imported()
-        if has_torch:
-            if stream not in self._torch_streams:
-                self._torch_streams[stream] = self._torch_stream(stream)
-            sys.modules["torch"].cuda.set_stream(self._torch_streams[stream])
-        if has_cupy:
+    def make_current(self, stream: int, imported: Imported) -> None:
+        if imported.torch:
+            sys.modules["torch"].cuda.set_stream(self._torch_stream(stream))
+        if imported.cupy:
             if stream not in self._cupy_streams:
                 wrap = sys.modules["cupy"].cuda.Stream.from_external
                 self._cupy_streams[stream] = wrap(_Handle(stream))
@@ -43,19 +50,18 @@ class Frameworks:
 
     def hand_results_to(self, results: Iterable[object], torch_stream: int | None) -> None:
         """PyTorch can be told who else uses a tensor. For CuPy, see `CupyAllocator`."""
-        user = None
         for result in results:
             if is_a(result, "torch", "Tensor"):
                 tensor: Any = result
                 if tensor.is_cuda and tensor.get_device() == self._device:
-                    user = user or self._torch_stream(torch_stream or 0)
-                    tensor.record_stream(user)
+                    tensor.record_stream(self._torch_stream(torch_stream or 0))
 
-    def _torch_stream(self, handle: int) -> Any:
-        cuda = sys.modules["torch"].cuda
-        if handle <= LEGACY_STREAM:
-            return cuda.default_stream(self._device)
-        return cuda.ExternalStream(handle, self._device)
+
+def _torch_stream(device: int, handle: int) -> Any:
+    cuda = sys.modules["torch"].cuda
+    if handle <= LEGACY_STREAM:
+        return cuda.default_stream(device)
+    return cuda.ExternalStream(handle, device)
 
 
 def _has_torch() -> bool:

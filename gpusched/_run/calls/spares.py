@@ -14,8 +14,9 @@ from ..._graphed.streams import current_streams
 from ..aio.future import Future
 from ..aio.workers import Workers
 
-MOST_AT_ONCE = 128
-MOST_BYTES_AT_ONCE = 8 << 20
+MOST_AT_ONCE = 256
+SHARE_AT_ONCE = 2048
+"""One refill takes at most this part of the device's memory. Each one interrupts the loop."""
 MOST_STREAMS = 8  # for which one recording keeps results
 
 
@@ -42,11 +43,12 @@ class Spares:
         self._refill: Future[list[Fresh]] | None = None
         self._count = 1  # in the last refill. Each doubles it, so a rare caller costs little
         nbytes = sum(block.nbytes for block in results.blocks)
-        self._most = max(1, min(MOST_AT_ONCE, MOST_BYTES_AT_ONCE // max(nbytes, 1)))
+        self._most = max(1, min(MOST_AT_ONCE, maker.memory // SHARE_AT_ONCE // max(nbytes, 1)))
+        self._has_arrays = bool(results.blocks)
 
     def take(self) -> Fresh | None:
         """None if there is none yet. `wait` then gives one."""
-        if not self._results.blocks:
+        if not self._has_arrays:
             return self._results.allocate(self._maker, 1)[0]
         fresh = self._ready.popleft() if self._ready else None
         if len(self._ready) < self._count and self._refill is None:

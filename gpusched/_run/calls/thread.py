@@ -8,8 +8,9 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+from types import CoroutineType
 from typing import Any, NamedTuple
 
 from ..._describe.errors import (
@@ -27,13 +28,14 @@ from ..aio.workers import Threads
 from ..current import CALL
 from ..work.call import Call
 from .containers import leaves
-from .frameworks import CupyAllocator, Frameworks
+from .frameworks import NEITHER, CupyAllocator, Frameworks, Imported
 from .running import RunningCall
 from .streams import LibraryStream, follow, give_back_stream, take_stream
 
 SHORTEST_NAP = 0.00002
 LONGEST_NAP = 0.001
-_RESUMABLE = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_NO_ALLOCATOR = nullcontext()
+RESUMABLE = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 class Outcome(NamedTuple):
@@ -125,13 +127,13 @@ class CallThread:
             return Outcome(raised=error)
 
         frameworks = self._frameworks
-        imported = frameworks and frameworks.imported()
+        imported = NEITHER if frameworks is None else frameworks.imported()
         running = RunningCall(call, self._place, stream.handle, self.launch, self._follow)
         value: object = None
         raised: BaseException | None = None
         began_at, cpu_before = time.perf_counter(), time.thread_time()
         try:
-            value = call.caller.context.run(self._enter, running, stream)
+            value = call.caller.context.run(self._enter, running, stream, imported)
             self._finish_results(call, value)
         except StopIteration as error:  # which no coroutine can raise
             raised = RuntimeError(f"{call.name} raised StopIteration")
@@ -157,21 +159,21 @@ class CallThread:
         finally:  # the exception's traceback holds this frame
             del raised, call
 
-    def _enter(self, running: RunningCall, stream: LibraryStream) -> Any:
-        call = running.call
+    def _enter(self, running: RunningCall, stream: LibraryStream, imported: Imported) -> Any:
+        call, caller = running.call, running.call.caller
         CALL.set(running)
-        with ExitStack() as settings:
-            if self._frameworks is not None:
-                self._frameworks.make_current(stream.handle)
-                if self._frameworks.imported()[1]:
-                    users = call.caller.cupy_stream, *call.caller.other_cupy_streams
-                    settings.enter_context(CupyAllocator(stream, users))
-            if call.caller.torch_modes is not None:
-                settings.enter_context(call.caller.torch_modes.applied())
-            return call.function(*call.args)
+        allocating: AbstractContextManager[None] = _NO_ALLOCATOR
+        if self._frameworks is not None:
+            self._frameworks.make_current(stream.handle, imported)
+            if imported.cupy:
+                allocating = CupyAllocator(stream, (caller.cupy_stream, *caller.other_cupy_streams))
+        with allocating:
+            if caller.torch_modes is None:
+                return call.function(*call.args)
+            return caller.torch_modes.call(call.function, call.args)
 
     def _finish_results(self, call: Call, value: object) -> None:
-        if inspect.iscoroutine(value):
+        if type(value) is CoroutineType:
             value.close()
             raise ValidationError(
                 f"{call.name} returned a coroutine, which nothing would run. A call takes a plain "
@@ -240,7 +242,7 @@ def _clear_frames(error: BaseException | None) -> None:
         seen.add(id(error))
         for frame, _ in traceback.walk_tb(error.__traceback__):
             # One that was raised before has its catcher's frame, and clearing would end that task.
-            if not frame.f_code.co_flags & _RESUMABLE:
+            if not frame.f_code.co_flags & RESUMABLE:
                 with suppress(RuntimeError):  # it is still running
                     frame.clear()
         error = error.__cause__ or error.__context__

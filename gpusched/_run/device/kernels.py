@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
+from array import array
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from math import prod
-from operator import itemgetter
 from typing import Any, Final
 
 from ..._describe.attributes import LaunchAttributes, encode
@@ -24,6 +24,8 @@ from ...backend import LaunchSpec
 from ..plugins.choice import Chosen
 
 MAX_PLANS: Final = 1800  # two entries each
+FNV_PRIME: Final = 0x100000001B3
+HASH_MASK: Final = (1 << 60) - 1
 
 _serials = itertools.count()
 
@@ -109,9 +111,7 @@ class LoadedKernel:
         self.serial = next(_serials)
         # The arguments that its time may depend on. Addresses are not among them.
         numbers = [p for p in info.parameters if _is_number(p.type)]
-        self.numbers_in = itemgetter(
-            *[slice(p.offset, p.offset + p.type.size) for p in numbers] or [slice(0)]
-        )
+        self._number_bytes = array("I", [p.offset + i for p in numbers for i in range(p.type.size)])
         self.binder = Binder(info.name, info.parameters, place)
         self._function = function
         self._chosen = chosen
@@ -126,6 +126,13 @@ class LoadedKernel:
         self._last_key: tuple[Any, ...] = ()
         self._last_plan: LaunchPlan | None = None
         self._cluster_counts: dict[Hashable, int | None] = {}
+
+    def variant(self, arguments: bytes) -> int:
+        """A hash of the numbers among these arguments."""
+        data, digest = arguments, 0
+        for index in range(len(self._number_bytes)):
+            digest = ((digest ^ data[self._number_bytes[index]]) * FNV_PRIME) & HASH_MASK
+        return digest
 
     def twin(self) -> LoadedKernel:
         """The same kernel, with caches of its own, for another thread."""

@@ -57,6 +57,7 @@ class Calls:
         self._loop = loop
         self._enter = enter
         self._on_fault = on_fault
+        self._busy: set[Runner] = set()
         self.backlog: set[Backlog] = set()  # those that may hold calls
 
     # Going out
@@ -118,13 +119,23 @@ class Calls:
         return has_offered
 
     def _start(self, op: Op, runner: Runner, now: float) -> None:
-        runner.running, op.own_stream = op, self._runners.stream_of(runner, op)
+        op.own_stream = self._runners.stream_of(runner, op)
+        self._occupy(runner, op)
         _call_of(op).on_revoke = None
         self._ledger.start(op, now)
         self._ledger.add_flight(op, -op.serial, now)  # under a number that no ticket has
         if self._reporter.is_observed:
             self._reporter.handed_over(op, op.own_stream, self._ledger.flights)
         self._dispatcher.start(op, now)
+
+    def _occupy(self, runner: Runner, op: Op | None) -> None:
+        runner.running = op
+        if op is None:
+            self._busy.discard(runner)
+        else:
+            self._busy.add(runner)
+        if self._timekeeper is not None:
+            self._timekeeper.note_functions(bool(self._busy))
 
     def _signal(self, op: Op, runner: Runner, tickets: Sequence[int]) -> None:
         """Have the pump make the stream wait. It does so once the driver has taken those jobs."""
@@ -147,7 +158,7 @@ class Calls:
                 self._failures.fail(op, error)
             elif cause is not None:
                 self._failures.fail_dependent(op, cause)
-            runner.running = None
+            self._occupy(runner, None)
             self._end(op, perf_counter())
 
         runner.is_signalling = True
@@ -188,8 +199,10 @@ class Calls:
             self._ledger.add_flight(op, ticket, now)
             self._dispatcher.hand_over(op, stream, ticket, now)
 
-        following, runner.running, runner.next = runner.next, None, None
-        if following is not None:
+        following, runner.next = runner.next, None
+        if following is None:
+            self._occupy(runner, None)
+        else:
             self._start(following, runner, now)
 
     def _charge(self, op: Op, outcome: Outcome) -> None:

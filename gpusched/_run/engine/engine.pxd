@@ -14,7 +14,7 @@ from .op cimport HostStep, Op, new_op
 from .steps cimport HostSteps
 from .timekeeper cimport Timekeeper
 
-cdef object DONE, QUEUED, perf_counter
+cdef object DONE, FAILED, QUEUED, perf_counter
 
 @cython.final
 cdef class Engine:

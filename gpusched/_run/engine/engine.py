@@ -128,16 +128,13 @@ class Engine:
                 if self._dispatcher.admit(op, now):
                     self._hand_over(op, now)
                 self._steps.add_after(op, work)
-                if op.released and not self.capacity.waiting and not self._is_observed:
-                    return op
             elif work.is_call:
                 self._admit_call(op, work, now)
             elif self._dispatcher.admit(op, now):
                 self._hand_over(op, now)
-                if op.released and not self.capacity.waiting and not self._is_observed:
-                    return op
-            if op.state is QUEUED:
-                op.hide()
+            op.hide()
+            if op.released and not self.capacity.waiting and not self._is_observed:
+                return op
             self._advance(now)
             if deadline is not None and op.state is QUEUED:
                 op.leave_by = deadline

@@ -67,6 +67,7 @@ class Ledger:
         work = op.work
         if work is None:
             return
+        op.reveal()
         del self.live[op]
         self._accounts.close(op.account)
         op.account = self._accounts.anonymous  # the hazards may hold the op for a long time
@@ -77,7 +78,6 @@ class Ledger:
         work.let_go()
 
     def _leave_queue(self, op: Op) -> None:
-        op.reveal()
         if op.audience != INTERNAL:
             self._capacity.leave(op.account)
         if op.deadline is not None:

@@ -11,6 +11,7 @@ cdef extern from "Python.h":
     void PyObject_GC_Track(object)
     void PyObject_GC_UnTrack(object)
 
+cdef bint IS_COMPILED
 cdef int HOST
 cdef dict NEXT_STATES
 
@@ -35,6 +36,7 @@ cdef class Op(Job):
     cpdef wake_all(self)
     cpdef bint forget(self)
     cpdef drop_result(self)
+    @cython.locals(step=HostStep)
     cpdef hide(self)
     cpdef reveal(self)
 

@@ -164,16 +164,16 @@ class Op(Job):
         self.result = None
 
     def hide(self) -> None:
-        """Spare the garbage collector an op that is queued, and so cannot be garbage.
+        """Spare the garbage collector an op that holds its work, and so cannot be garbage.
 
         A deep queue would otherwise set off a full collection, which stops the event loop.
         """
         if IS_COMPILED and self.work is not None:
-            # Unlike a list, a tuple of spans is one that the collector soon stops looking at.
-            self.spans = self.work.spans = tuple(self.spans)
             PyObject_GC_UnTrack(self)  # noqa: F821
+            # The rest need never be revealed. No span is seen, and the graph drops its own lists.
+            if type(self.spans) is list:
+                PyObject_GC_UnTrack(self.spans)  # noqa: F821
             if (step := self.step_after) is not None:
-                # The graph drops the last three by itself, so they need never be revealed.
                 for part in step, step.after, step.blockers, self.successors:
                     if part is not None:
                         PyObject_GC_UnTrack(part)  # noqa: F821

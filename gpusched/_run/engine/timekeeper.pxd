@@ -5,7 +5,8 @@ from ..._plan.timing.horizon cimport Horizon
 from ..work.forecasts cimport Forecasts
 from .op cimport Op
 
-cdef double FOR_EVER, UNTIMED
+cdef double FOR_EVER, UNTIMED, WORTH_POLLING
+cdef object perf_counter
 
 @cython.final
 cdef class Timekeeper:
@@ -20,11 +21,13 @@ cdef class Timekeeper:
     cdef public object on_timer
 
     cpdef issue(self, Op op, stream, waits, bint overlaps)
+    @cython.locals(op=Op, dispatcher=TimedDispatcher)
     cpdef submit(self, stream, commands, waits, producers)
     cpdef long long watch(self, long long event, stream, double since)
     cpdef bint took_piece(self, Op op, ticket, double now)
     cpdef complete(self, ticket, double now)
     cpdef bint refused(self, ticket)
+    @cython.locals(times=object, op=Op)
     cpdef measure(self, dict flights)
     @cython.locals(wake_at=double)
     cpdef bint is_due(self)

@@ -79,6 +79,10 @@ class Timekeeper:
         """For a call, once the dispatcher has chosen its stream."""
         return self._pump.watch_timed(event, stream, since, self.dispatcher.forecast)
 
+    def note_functions(self, are_running: bool) -> None:
+        """Whether any call's function is running, and needs the GIL."""
+        self._pump.allow_polling(not are_running)
+
     def took_piece(self, op: Op, ticket: int, now: float) -> bool:
         """After `issue`: whether the op has commands left, and so stays with the dispatcher."""
         if self.dispatcher.steps >= op.weight:
@@ -109,9 +113,9 @@ class Timekeeper:
         if len(times) > 1:
             times.sort()
         for end, start, ticket in times:
-            flight = self._pieces.get(ticket) or (
-                flights[ticket].flight if ticket in flights else None
-            )
+            flight = self._pieces.get(ticket)
+            if flight is None and (op := flights.get(ticket)) is not None:
+                flight = op.flight
             if flight is not None:
                 self.dispatcher.meter.measure(flight, start, end)
 

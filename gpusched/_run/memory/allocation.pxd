@@ -1,14 +1,15 @@
 cimport cython
 
 from ..._describe.spans cimport Span
+from ..._guard.owned cimport OwnedMemory
 
 @cython.final
-cdef class Allocation:
+cdef class Allocation(OwnedMemory):
     cdef object __weakref__
     cdef object _export, _free, _parts
     cdef long long _holds
-    cdef readonly object container, producer
-    cdef readonly bint released, was_closed
+    cdef readonly object container
+    cdef readonly bint was_closed
     cdef public bint is_exported
 
     cpdef free_if_unused(self)

@@ -16,10 +16,11 @@ from ..._describe.errors import ArgumentError, ValidationCode
 from ..._describe.spans import Span, new_span
 from ..._guard.arrays import Producer, lifetime_of
 from ..._guard.lifetimes import watch
+from ..._guard.owned import OwnedMemory
 from ..current import running_call
 
 
-class Allocation:
+class Allocation(OwnedMemory):
     __slots__ = (
         "__weakref__",
         "_export",
@@ -28,8 +29,6 @@ class Allocation:
         "_parts",
         "container",
         "is_exported",
-        "producer",
-        "released",
         "was_closed",
     )
 
@@ -44,7 +43,7 @@ class Allocation:
         self.released = False
         self.was_closed = False  # released by its scheduler's closing
         self.is_exported = False
-        self.producer: Producer | None = None  # where a framework may be writing it
+        self.producer = None
 
     @property
     def is_freed(self) -> bool:

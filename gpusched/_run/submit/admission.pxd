@@ -6,14 +6,15 @@ from ..aio.affinity cimport Affinity
 from ..aio.waiters cimport Waiter
 from ..engine.engine cimport Engine
 from ..engine.op cimport Op
-from ..handle cimport Launch
+from ..handle cimport Launch, new_handle
 from ..work.base cimport StagedWork, Work
 from .compose cimport Composer
-from .request cimport LaunchRequest
+from .graphed cimport GraphedRequest
+from .request cimport Prebuilt, launch_request
 from .submission cimport Submission, new_submission
 
 cdef int AWAITED, SUBMITTED
-cdef object CallRequest, GraphedRequest, NeedsDestination, Prebuilt, Replay, perf_counter
+cdef object CallRequest, NeedsDestination, Replay, perf_counter
 
 @cython.final
 cdef class Admission:
@@ -23,10 +24,14 @@ cdef class Admission:
     cdef object _client, _new_waiter
     cdef readonly object may_be_cancelled, raise_if_cancelled
 
-    @cython.locals(submission=Submission, is_prebuilt=bint)
+    @cython.locals(submission=Submission)
     cpdef Submission begin(
-        self, LaunchRequest request, priority, tenant, queue_timeout, finish_within, after, stream
+        self, kernel, tuple args, grid, block, total, shared, attrs, touches,
+        priority, tenant, queue_timeout, finish_within, after, stream,
     )
+    @cython.locals(submission=Submission)
+    cpdef Submission begin_empty(self, priority, tenant, queue_timeout, finish_within, after, stream)
+    @cython.locals(graphed=GraphedRequest)
     cpdef compose(self, Submission submission)
     @cython.locals(capacity=Capacity)
     cpdef bint take_place(self, Submission submission)

@@ -13,13 +13,13 @@ from ..aio.loops import Loop
 from ..aio.waiters import Waiter
 from ..client import Client, Firing
 from ..engine.op import AWAITED, SUBMITTED, Op
-from ..handle import Launch
+from ..handle import Launch, new_handle
 from ..work.base import StagedWork, Work
 from ..work.replay import Replay
 from .calls import CallRequest
 from .compose import Composer
 from .graphed import GraphedRequest
-from .request import LaunchRequest, Prebuilt
+from .request import Prebuilt, launch_request
 from .submission import Submission, new_submission
 from .transfers import NeedsDestination
 
@@ -38,7 +38,14 @@ class Admission:
 
     def begin(
         self,
-        request: LaunchRequest,
+        kernel: Any,
+        args: tuple[Any, ...],
+        grid: Any,
+        block: Any,
+        total: Any,
+        shared: Any,
+        attrs: Any,
+        touches: Any,
         priority: Any,
         tenant: Hashable,
         queue_timeout: Any,
@@ -47,28 +54,47 @@ class Admission:
         stream: object,
     ) -> Submission:
         try:
-            self._affinity.check()
-            self._engine.check_open()
-            if type(priority) is not int or priority:
-                priority = options.priority(priority)
-            submission = new_submission(priority, tenant)
-            if queue_timeout is not None:
-                seconds = options.seconds(queue_timeout, "queue_timeout")
-                submission.deadline = perf_counter() + seconds
-            if finish_within is not None:
-                finish_by = perf_counter() + options.seconds(finish_within, "finish_within")
-                submission.finish_by = finish_by
-                submission.deadline = min(submission.deadline or finish_by, finish_by)
-            if type(after) is not tuple or after:
-                submission.after = _ops_behind(after, self._client)
-            if stream is not None:
-                submission.stream = self._client.producer(stream, "stream=")
-            submission.account = self._engine.accounts.open(tenant)
-            is_prebuilt = type(request.kernel) is Prebuilt
-            submission.request = request.kernel.request if is_prebuilt else request
+            submission = self.begin_empty(
+                priority, tenant, queue_timeout, finish_within, after, stream
+            )
         except BaseException:
-            request = None  # type: ignore[assignment]  # or the traceback would keep its arrays
+            kernel, args, attrs, touches = None, (), None, None  # or the traceback would keep them
             raise
+        if type(kernel) is Prebuilt:
+            submission.request = kernel.request
+        else:
+            submission.request = launch_request(
+                kernel, args, grid, block, total, shared, attrs, touches
+            )
+        return submission
+
+    def begin_empty(
+        self,
+        priority: Any,
+        tenant: Hashable,
+        queue_timeout: Any,
+        finish_within: Any,
+        after: Any,
+        stream: object,
+    ) -> Submission:
+        """With its options and its account, and no request."""
+        self._affinity.check()
+        self._engine.check_open()
+        if type(priority) is not int or priority:
+            priority = options.priority(priority)
+        submission = new_submission(priority, tenant)
+        if queue_timeout is not None:
+            seconds = options.seconds(queue_timeout, "queue_timeout")
+            submission.deadline = perf_counter() + seconds
+        if finish_within is not None:
+            finish_by = perf_counter() + options.seconds(finish_within, "finish_within")
+            submission.finish_by = finish_by
+            submission.deadline = min(submission.deadline or finish_by, finish_by)
+        if type(after) is not tuple or after:
+            submission.after = _ops_behind(after, self._client)
+        if stream is not None:
+            submission.stream = self._client.producer(stream, "stream=")
+        submission.account = self._engine.accounts.open(tenant)
         return submission
 
     def compose(self, submission: Submission) -> Exception | None:
@@ -78,7 +104,8 @@ class Admission:
         if type(request) is CallRequest:
             work = request.compose()
         elif type(request) is GraphedRequest:
-            work = request.compose(submission.account.part, not self._engine.capacity.waiting)
+            graphed = request
+            work = graphed.compose(submission.account.part, not self._engine.capacity.waiting)
         else:
             work = self._composer.compose(request)
         if type(work) is NeedsDestination:
@@ -116,10 +143,10 @@ class Admission:
         op.set_caller(None)
         if op.failure is not None:
             raise self._engine.error_of(op)
-        return Launch(op, self._client)
+        return new_handle(op, self._client)
 
     def admit_submitted(self, submission: Submission) -> Launch:
-        return Launch(self._admit(submission, SUBMITTED, None), self._client)
+        return new_handle(self._admit(submission, SUBMITTED, None), self._client)
 
     def admit_now(self, submission: Submission) -> Launch:
         """For a caller who cannot wait for its host arrays to be read."""

@@ -23,9 +23,8 @@ from ..._describe.kernel import Kernel
 from ..._describe.parameters import Parameter
 from ..._guard.deferred import copy_value
 from ..._guard.scalars import could_be_a_value
-from ..._guard.slots import takes_arrays
 from .placeholders import Placeholder, filled_step, uses_in
-from .request import Convert, CopyRequest, LaunchRequest, Step, StepsRequest
+from .request import Convert, CopyRequest, Step, StepsRequest, launch_request
 
 MAX_STEPS = 4096
 MAX_PARAMETERS = 4096
@@ -74,7 +73,9 @@ class Batch:
     ) -> Self:
         """Add a launch, and return the batch."""
         require_kernel(kernel)
-        step = LaunchRequest(kernel, args, grid, block, total_threads, shared_bytes, attrs, touches)
+        step = launch_request(
+            kernel, args, grid, block, total_threads, shared_bytes, attrs, touches
+        )
         step = step.converted(tuple)
         step.args = tuple(map(_as_added, args))
         return self._add(step)
@@ -142,7 +143,7 @@ def resolved(step: Step, parameters_of: Callable[[Kernel], Sequence[Parameter]])
     """The step with no `ArrayOrValue`. Where no parameter is known, it is taken for an array."""
     if isinstance(step, CopyRequest) or ArrayOrValue not in map(type, step.args):
         return step
-    by_value = [not takes_arrays(parameter.type) for parameter in parameters_of(step.kernel)]
+    by_value = [not parameter.takes_arrays for parameter in parameters_of(step.kernel)]
     step = copy.copy(step)
     step.args = tuple(
         (argument.value if is_value else argument.array)

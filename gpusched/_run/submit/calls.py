@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from ..._guard.arrays import (
 from ..._guard.imported import is_a, loaded
 from ..._guard.views import producer_of
 from ..calls.containers import leaves, unwrapped
+from ..calls.thread import RESUMABLE
 from ..memory.array import DeviceArray
 from ..work.call import Call, CallerState
 from .batch import Batch
@@ -165,6 +167,8 @@ def _checked_name(function: Any) -> str:
         function = function.func
     name = getattr(function, "__name__", None)
     name = name if isinstance(name, str) else type(function).__name__
+    if type(function) is FunctionType and not function.__code__.co_flags & RESUMABLE:
+        return name
     code = function if inspect.isroutine(function) else type(function).__call__
     if inspect.iscoroutinefunction(code) or inspect.isasyncgenfunction(code):
         kind = "an `async def`"

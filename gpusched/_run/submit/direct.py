@@ -25,7 +25,7 @@ from ..memory.memory import Memory
 from ..work.base import StagedWork, Work
 from .batch import require_kernel
 from .compose import Composer
-from .request import LaunchRequest
+from .request import LaunchRequest, launch_request
 from .triton import SCRATCH_DTYPE, NeedsScratch
 
 
@@ -50,7 +50,7 @@ class DirectLauncher:
 
     def launch(self, call: RunningCall, kernel: Any, *rest: Any) -> None:
         require_kernel(kernel)
-        work = self._compose(call, request := LaunchRequest(kernel, *rest))
+        work = self._compose(call, request := launch_request(kernel, *rest))
         try:
             if isinstance(work, StagedWork):
                 _check_staging(work, call.place)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,8 @@ from ..._graphed.arrays import ArrayMaker
 from ..._graphed.graphs import Graphs, run_plainly
 from ..._graphed.recorder import Quiet, Recorder
 from ..._graphed.recording import Recording
-from ..._graphed.results import Fresh
 from ..._graphed.streams import CaptureStreams
-from ..._graphed.wrapper import Invocation
+from ..._graphed.wrapper import Graphed, Invocation, invocation_of
 from ..._guard import caller
 from ..._guard.arrays import Place
 from ..aio.workers import Workers
@@ -24,16 +23,9 @@ from ..device.opening import OpenDevice
 from ..memory.array import DeviceArray, Home
 from ..memory.memory import Memory
 from ..work.base import Work
-from ..work.replay import new_replay
 from .calls import CallRequest, callers_streams, check_touches
+from .replays import NeedsResults, replay_or_need
 from .shortcuts import Shortcut, Shortcuts
-
-
-class NeedsResults(Exception):
-    """Leave one of these in the request's `fresh`, once the submission has its place."""
-
-    def __init__(self, spares: Spares) -> None:
-        self.spares = spares
 
 
 class GraphedCalls:
@@ -56,16 +48,29 @@ class GraphedCalls:
         self._pump_replays: bool = getattr(device.pump, "launches_graphs", False)
         self._workers = workers
         if backend.runs_calls and place.is_gpu:
-            maker = ArrayMaker(place, memory.empty_blocking, partial(DeviceArray, home=home))
+            total = device.chosen.device.total_memory or 0
+            maker = ArrayMaker(place, total, memory.empty_blocking, partial(DeviceArray, home=home))
             create_in = partial(_create_stream, device) if len(device.sizes) > 1 else None
             recorder = Recorder(maker, CaptureStreams(place.device, create_in), quiet)
-            self.graphs = Graphs(backend, maker, recorder, device.chosen.device.total_memory or 0)
+            self.graphs = Graphs(backend, maker, recorder, total)
             self.shortcuts = Shortcuts(self.graphs.cache, place)
 
     def close(self) -> None:
         """Blocks."""
         if self.graphs is not None:
             self.graphs.close()
+
+    def request(self, function: Any, args: tuple[Any, ...], touches: Any) -> GraphedRequest | None:
+        """None if there is no graphed function in `function`."""
+        keywords = None
+        if type(function) is not Graphed:
+            if (invocation := invocation_of(function, args)) is None:
+                return None
+            function, args, keywords = invocation
+        request = GraphedRequest.__new__(GraphedRequest)
+        request._graphed, request._args, request._keywords = function, args, keywords
+        request._touches, request._calls, request._need = touches, self, None
+        return request
 
     def can_pump(self, recording: Recording | None) -> bool:
         return recording is not None and self._pump_replays and not recording.is_random
@@ -92,38 +97,43 @@ def _create_stream(device: OpenDevice, part: int) -> int:
 class GraphedRequest:
     """Made in the caller's task, and first composed there before that task waits."""
 
-    __slots__ = ("_calls", "_invocation", "_need", "_replay", "_touches", "fresh", "name")
+    __slots__ = ("_args", "_calls", "_graphed", "_keywords", "_need", "_touches")
 
-    def __init__(self, invocation: Invocation, touches: Any, calls: GraphedCalls) -> None:
-        self.name = invocation.graphed.name
-        self._invocation = invocation
-        self._touches = touches
-        self._calls = calls
-        self._need: NeedsResults | None = None
-        self._replay: Callable[[Fresh], Work]
-        self.fresh: Fresh | None = None
+    _graphed: Any
+    _args: tuple[Any, ...]
+    _keywords: dict[str, Any] | None
+    _touches: Any
+    _calls: GraphedCalls
+    _need: NeedsResults | None
+
+    @property
+    def name(self) -> str:
+        return self._graphed.name  # type: ignore[no-any-return]
 
     def converted(self, convert: object) -> GraphedRequest:
         return self
 
     def compose(self, part: int, has_room: bool) -> Work | Exception:
-        """Without `has_room` in the queue it takes no results, so a waiting caller holds none."""
         if self._need is not None:
-            return self._need if self.fresh is None else self._replay(self.fresh)
-        graphed, args, keywords = self._invocation
+            return self._need.replay()
         shortcuts, touches = self._calls.shortcuts, self._touches
-        if keywords or type(touches) is not tuple or touches:
+        if self._keywords or type(touches) is not tuple or touches:
             shortcuts = None
-        if shortcuts is not None and has_room and (replay := shortcuts.replay(graphed, args, part)):
-            return replay
-        return self._compose_in_full(part, has_room, shortcuts)
+        work: Work | Exception | None = None
+        if shortcuts is not None:
+            work = shortcuts.replay(self._graphed, self._args, part, has_room)
+        if work is None:
+            work = self._compose_in_full(part, has_room, shortcuts)
+        if type(work) is NeedsResults:
+            self._need = work
+        return work
 
     def _compose_in_full(
         self, part: int, has_room: bool, shortcuts: Shortcuts | None
     ) -> Work | Exception:
-        calls, place, (graphed, args, _) = self._calls, self._calls.place, self._invocation
+        calls, place, graphed, args = self._calls, self._calls.place, self._graphed, self._args
         check_touches(self.name, self._touches)
-        arguments = Arguments(self._invocation, self._touches, place)
+        arguments = Arguments(Invocation(graphed, args, self._keywords or {}), self._touches, place)
         key = graphed.identity, arguments.key, caller.torch_modes(), part
         recording = None if calls.graphs is None else calls.graphs.cache.find(key)
         if recording is None or not calls.can_pump(recording):
@@ -136,20 +146,15 @@ class GraphedRequest:
         if shortcuts is not None:
             found = Shortcut(key, recording, spares, *streams)
             shortcuts.learn(graphed, args, part, arguments, found)
-
-        def replay(fresh: Fresh) -> Work:
-            leaves, starts, spans = arguments.leaves, arguments.starts(), arguments.usage.spans
-            return new_replay(graphed, recording, leaves, starts, fresh, spans, producers)
-
-        if has_room and (fresh := spares.take()) is not None:
-            return replay(fresh)
-        self._replay, self._need = replay, NeedsResults(spares)
-        return self._need
+        leaves, starts, spans = arguments.leaves, arguments.starts(), arguments.usage.spans
+        return replay_or_need(
+            graphed, recording, leaves, starts, spans, producers, spares, has_room
+        )
 
     def _call(
         self, arguments: Arguments, key: Hashable, part: int, recording: Recording | None
     ) -> Work:
-        calls, graphed = self._calls, self._invocation.graphed
+        calls, graphed = self._calls, self._graphed
         if calls.shortcuts is not None:
             calls.shortcuts.tidy()
         request = CallRequest(

@@ -1,6 +1,6 @@
 cimport cython
 
-from .request cimport LaunchRequest
+from .request cimport LaunchRequest, launch_request
 
 cdef object Marked
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..._describe import access
 from ..._describe.access import Marked
 from ..._describe.errors import ArgumentError, ValidationCode, ValidationError, shown
-from .request import CopyRequest, LaunchRequest, Step
+from .request import CopyRequest, Step, launch_request
 
 _WITH_ACCESS = {
     access.READ: access.read,
@@ -78,7 +78,7 @@ def _filled_part(part: Any, values: tuple[Any, ...]) -> Any:
 def filled_step(step: Step, values: tuple[Any, ...]) -> Step:
     if isinstance(step, CopyRequest):
         return CopyRequest(step.name, filled(step.ends, values))
-    return LaunchRequest(
+    return launch_request(
         step.kernel,
         tuple([filled(arg, values) for arg in step.args]),
         filled(step.grid, values),

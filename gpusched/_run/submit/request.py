@@ -24,29 +24,18 @@ class LaunchRequest:
         "touches",
     )
 
-    def __init__(
-        self,
-        kernel: Any,
-        args: tuple[Any, ...],
-        grid: Any,
-        block: Any,
-        total: Any,
-        shared: Any,
-        attrs: Any,
-        touches: Any,
-    ) -> None:
-        self.kernel = kernel
-        self.args = args
-        self.grid = grid
-        self.block = block
-        self.total = total
-        self.shared = shared
-        self.attrs = attrs
-        self.touches = touches
-        self.scratch: Any = None  # for a Triton kernel, if it has had to wait for that
+    kernel: Any
+    args: tuple[Any, ...]
+    grid: Any
+    block: Any
+    total: Any
+    shared: Any
+    attrs: Any
+    touches: Any
+    scratch: Any  # for a Triton kernel, if it has had to wait for that
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LaunchRequest, (self.kernel, self.args, *self.sizes(), self.attrs, self.touches)
+        return launch_request, (self.kernel, self.args, *self.sizes(), self.attrs, self.touches)
 
     def sizes(self) -> tuple[Any, ...]:
         return self.grid, self.block, self.total, self.shared
@@ -61,7 +50,7 @@ class LaunchRequest:
 
     def converted(self, convert: Convert) -> LaunchRequest:
         is_list = isinstance(self.touches, tuple | list)  # anything else is refused later
-        return LaunchRequest(
+        return launch_request(
             self.kernel,
             convert(self.args),
             _frozen(self.grid),
@@ -71,6 +60,30 @@ class LaunchRequest:
             self.attrs,
             convert(self.touches) if is_list else self.touches,
         )
+
+
+def launch_request(
+    kernel: Any,
+    args: tuple[Any, ...],
+    grid: Any,
+    block: Any,
+    total: Any,
+    shared: Any,
+    attrs: Any,
+    touches: Any,
+) -> LaunchRequest:
+    """Compiled, this is a C call where a constructor is a Python one."""
+    request = LaunchRequest.__new__(LaunchRequest)
+    request.kernel = kernel
+    request.args = args
+    request.grid = grid
+    request.block = block
+    request.total = total
+    request.shared = shared
+    request.attrs = attrs
+    request.touches = touches
+    request.scratch = None
+    return request
 
 
 def _frozen(sizes: Any) -> Any:

@@ -13,7 +13,6 @@ from ..._describe.errors import ValidationError
 from ..._guard.adapters.registry import is_handle
 from ..._guard.arrays import announce_writes
 from ..._guard.packing import Packer
-from ..._guard.slots import takes_arrays
 from ..._guard.views import Borrowed
 from ..work.launch_step import LaunchStep, new_launch_step
 from ..work.program import Program
@@ -30,7 +29,7 @@ def has_fixed_memory(step: Step, checker: Checker) -> bool:
         return False  # any value may select other code of a Triton kernel's
     pairs = zip(step.args, checker.parameters(step.kernel), strict=False)
     return not placeholders_in(step.touches) and not any(
-        placeholders_in(arg) and (type(arg) is Marked or takes_arrays(parameter.type))
+        placeholders_in(arg) and (type(arg) is Marked or parameter.takes_arrays)
         for arg, parameter in pairs
     )
 

@@ -3,7 +3,7 @@ cimport cython
 from ..._describe.spans cimport Span
 from ..._guard.accepted cimport AcceptedDtypes
 from ..._guard.quick cimport QuickReader
-from ..work.replay cimport Replay, new_replay
+from .replays cimport replay_or_need
 
 cdef object Marked
 cdef frozenset EXACT_TYPES
@@ -23,7 +23,7 @@ cdef class Shortcuts:
     cdef object _is_grad, _is_inference, _is_autocast
 
     @cython.locals(leaves=list, spans=list, shortcut=Shortcut, span=Span)
-    cpdef Replay replay(self, graphed, tuple args, part)
+    cpdef replay(self, graphed, tuple args, part, bint has_room)
     cpdef tidy(self)
     @cython.locals(key=list, access=cython.int, is_marked=bint, span=Span, other=Span)
     cdef _read(self, graphed, tuple args, part, list leaves, list spans)

@@ -20,7 +20,8 @@ from ..._guard.arrays import Place
 from ..._guard.imported import loaded
 from ..._guard.quick import QuickReader
 from ..calls.spares import Spares
-from ..work.replay import Replay, new_replay
+from ..work.replay import Replay
+from .replays import NeedsResults, replay_or_need
 
 MOST_SHORTCUTS = 128
 MOST_ARGUMENTS = 32
@@ -61,7 +62,9 @@ class Shortcuts:
         self._is_inference: Any = None
         self._is_autocast: Any = None
 
-    def replay(self, graphed: Any, args: tuple[Any, ...], part: int) -> Replay | None:
+    def replay(
+        self, graphed: Any, args: tuple[Any, ...], part: int, has_room: bool
+    ) -> Replay | NeedsResults | None:
         leaves: list[Any] = []
         spans: list[Span] = []
         shortcut = self._known.get(self._read(graphed, args, part, leaves, spans))
@@ -77,11 +80,12 @@ class Shortcuts:
 
         self._reader.follow(shortcut.cupy_stream is not None, shortcut.torch_stream is not None)
         producers = self._reader.producers()
-        fresh = None if producers is None else spares.take()
-        if producers is None or fresh is None:
+        if producers is None:
             return None
         starts = [span.start for span in spans]
-        return new_replay(graphed, recording, leaves, starts, fresh, spans, producers)
+        return replay_or_need(
+            graphed, recording, leaves, starts, spans, producers, spares, has_room
+        )
 
     def learn(
         self, graphed: Any, args: tuple[Any, ...], part: int, arguments: Arguments, found: Shortcut

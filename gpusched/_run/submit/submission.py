@@ -56,6 +56,7 @@ def new_submission(priority: int, tenant: Hashable) -> Submission:
     submission.tenant = tenant
     submission.priority = priority
     submission.after = ()
+    submission.request = None
     submission.deadline = submission.stream = submission.work = submission.op = None
     submission.finish_by = 0.0
     submission.has_place = False

@@ -14,7 +14,7 @@ from ..._triton.launching import check_sizes, count_programs, specializer_of
 from ..device.kernels import LoadedKernel
 from ..device.loader import NeedsLoading
 from ..memory.memory import Memory
-from .request import LaunchRequest
+from .request import LaunchRequest, launch_request
 
 SCRATCH_DTYPE = np.dtype(np.uint8)
 
@@ -58,7 +58,9 @@ def ordinary_launch(
     if len(positions) != len(args):
         args = tuple([args[position] for position in positions])
     args += (scratch, None)  # the second is for Triton's profiler
-    return LaunchRequest(entry, args, grid, None, total, built.shared_bytes, attrs, request.touches)
+    return launch_request(
+        entry, args, grid, None, total, built.shared_bytes, attrs, request.touches
+    )
 
 
 def _scratch(request: LaunchRequest, built: Any, programs: Any, memory: Memory) -> object:

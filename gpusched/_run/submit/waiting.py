@@ -25,7 +25,7 @@ from ..engine.engine import Engine
 from ..memory.memory import Memory
 from .admission import Admission
 from .batch import Batch, captured_steps
-from .graphed import NeedsResults
+from .replays import NeedsResults
 from .request import LaunchRequest
 from .submission import Submission
 from .transfers import NeedsDestination
@@ -107,7 +107,7 @@ class Waiting:
             need.request.scratch = await self._memory.empty((need.nbytes,), SCRATCH_DTYPE)
         elif isinstance(need, NeedsResults):
             await self._take_place(submission)
-            submission.request.fresh = await need.spares.wait()
+            need.fresh = await need.spares.wait()
         elif isinstance(need, NeedsDestination):
             await self._take_place(submission)
             submission.request = await need.copy()

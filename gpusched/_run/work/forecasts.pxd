@@ -9,4 +9,8 @@ cdef class Forecasts:
     cdef dict _kinds, _families
 
     @cython.locals(estimates=Estimates)
-    cpdef Estimate of_launch(self, LaunchPlan plan, arguments, part)
+    cpdef Estimate of_launch(self, LaunchPlan plan, bytes arguments, part)
+    @cython.locals(kind=list, plan=LaunchPlan)
+    cpdef Estimates of_steps(self, plans, uploaded, downloaded, moved, part)
+    @cython.locals(estimates=Estimates)
+    cpdef Estimate of_library_code(self, kind, variant, part)

@@ -32,19 +32,21 @@ class Forecasts:
             footprint = Footprint(part, _width(waves), max(waves, 1.0))
             family = self._family(plan.kernel.serial, footprint)
             estimates = plan.estimates[part] = Estimates(footprint, family)
-        return estimates.find(plan.kernel.numbers_in(arguments))
+        return estimates.find(plan.kernel.variant(arguments))
 
     def of_steps(
         self, plans: Sequence[LaunchPlan], uploaded: int, downloaded: int, moved: int, part: int
     ) -> Estimates:
         """For these launches, and bytes copied in, out, and within the device."""
-        kind = part, uploaded, downloaded, moved, *[plan.serial for plan in plans]
-        estimates = self._kinds.get(kind)
+        kind = [part, uploaded, downloaded, moved]
+        for plan in plans:
+            kind.append(plan.serial)
+        estimates = self._kinds.get(key := tuple(kind))
         if estimates is None:
             footprint = self._footprint(plans, uploaded, downloaded, moved, part)
             kernels = [plan.kernel.serial for plan in plans]
             family = self._family((uploaded > 0, downloaded > 0, *kernels), footprint)
-            estimates = _remember(self._kinds, kind, Estimates(footprint, family))
+            estimates = _remember(self._kinds, key, Estimates(footprint, family))
         return estimates
 
     def of_library_code(self, kind: Hashable, variant: Hashable, part: int) -> Estimate:

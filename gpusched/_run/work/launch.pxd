@@ -11,7 +11,7 @@ cdef object LAUNCH
 
 cdef class KernelLaunch(Work):
     cdef readonly LaunchPlan plan
-    cdef readonly object arguments
+    cdef readonly bytes arguments
 
     cpdef Estimate estimate(self, Forecasts forecasts, part)
     cpdef issue(self, pump, stream, waits, bint overlaps)

@@ -15,8 +15,8 @@ cdef class LaunchStep:
     @cython.locals(arguments=bytes, host=HostArgument)
     cpdef list commands(self, locate, events, bint overlaps)
 
-@cython.locals(start=cython.p_char, size=Py_ssize_t)
-cdef bytes _with_address(bytes arguments, Py_ssize_t offset, address)
+@cython.locals(patched=bytearray, data=cython.p_uchar, index=Py_ssize_t, result=object)
+cdef bytes _with_address(bytes arguments, Py_ssize_t offset, unsigned long long address)
 
 @cython.locals(step=LaunchStep, is_fixed=bint)
 cpdef LaunchStep new_launch_step(LaunchPlan plan, bytes arguments, staged, window)

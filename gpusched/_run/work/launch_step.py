@@ -40,8 +40,12 @@ class LaunchStep:
 
 
 def _with_address(arguments: bytes, offset: int, address: int) -> bytes:
-    start, size = arguments, len(arguments)  # compiled, a pointer, which is quicker to slice
-    return b"".join((start[:offset], address.to_bytes(8, "little"), start[offset + 8 : size]))
+    patched = bytearray(arguments)
+    data = patched  # compiled, a pointer
+    for index in range(8):
+        data[offset + index] = (address >> 8 * index) & 0xFF
+    result: Any = data[: len(arguments)]  # which is `bytes` already, if compiled
+    return result if type(result) is bytes else bytes(result)
 
 
 def new_launch_step(
@@ -74,10 +78,10 @@ def commands_of(
 
 
 def hash_of_numbers(steps: list[Any]) -> int:
-    """Only their hash, as a batch has thousands."""
+    """Of the numbers that all the launches are given."""
     numbers = []
     for step in steps:
         if type(step) is LaunchStep:
             launch = step
-            numbers.append(launch.plan.kernel.numbers_in(launch.arguments))
+            numbers.append(launch.plan.kernel.variant(launch.arguments))
     return hash(tuple(numbers))

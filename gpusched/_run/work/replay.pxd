@@ -19,5 +19,5 @@ cdef class Replay(Work):
 
 @cython.locals(replay=Replay)
 cpdef Replay new_replay(
-    graphed, Recording recording, leaves, list starts, fresh, spans, producers
+    graphed, Recording recording, leaves, list starts, spans, producers, fresh
 )

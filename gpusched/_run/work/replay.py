@@ -51,9 +51,9 @@ def new_replay(
     recording: Recording,
     leaves: list[Any],
     starts: list[int],
-    fresh: Fresh,
     spans: Sequence[Span],
     producers: Sequence[Producer],
+    fresh: Fresh,
 ) -> Replay:
     """`leaves` are those of the arguments, and `starts` is where each of their regions begins."""
     result = recording.result(leaves, fresh)

@@ -29,7 +29,7 @@ class StagedLaunch(HostWork):
     def estimate(self, forecasts: Forecasts, part: int) -> Estimate:
         plan, launch = self.staging.plan, self.step.plan
         estimates = forecasts.of_steps((launch,), plan.uploaded, plan.downloaded, 0, part)
-        return estimates.find(launch.kernel.numbers_in(self.step.arguments))
+        return estimates.find(launch.kernel.variant(self.step.arguments))
 
     def issue(self, pump: Pump, stream: int, waits: Sequence[int], overlaps: bool) -> int:
         commands = self.staging.around(self.step.commands(self.staging.locate, _NO_EVENTS, False))

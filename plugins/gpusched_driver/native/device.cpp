@@ -8,6 +8,7 @@ namespace {
 constexpr std::size_t kMinFold = GraphCache::kLongRun;
 constexpr std::size_t kMaxFold = 32;
 constexpr std::size_t kFoldHorizon = 512;
+constexpr std::size_t kMostSpent = 64;
 constexpr Duration kShortLaunch = 25us;  // folded launches finish together, so fold no long one
 constexpr Ticket kTaken = 0;             // marks a job in the backlog that a fold has issued
 constexpr Duration kOverrun = 1ms;       // an untimed job that is this late gets a time all the same
@@ -74,8 +75,12 @@ void Device::issue_next() {
   } else if (!fold_from_head()) {
     run(job);
   }
-  do backlog_.pop_front();
-  while (!backlog_.empty() && backlog_.front().ticket == kTaken);
+  do {
+    Job& issued = backlog_.front();
+    if (spent.size() < kMostSpent && issued.commands.size() <= kMostSpent)
+      spent.push_back(std::move(issued));
+    backlog_.pop_front();
+  } while (!backlog_.empty() && backlog_.front().ticket == kTaken);
 }
 
 void Device::run(Job& job) {
@@ -88,6 +93,7 @@ void Device::run(Job& job) {
   if (!failure) fail(job.ticket, execute(job));
   // A lone command cannot run while the driver stalls over it, as it may on a kernel's first use.
   if (job.forecast != kUntimed && job.commands.size() == 1) flight.start.after = Clock::now();
+  flight.plans.reserve(job.commands.size());
   if (!failure)
     for (auto& command : job.commands)
       if (command.plan) flight.plans.push_back(std::move(command.plan));

@@ -69,6 +69,7 @@ class Device {
   bool is_watching() const { return !watches_.empty(); }
 
   std::vector<Finished> finished;
+  std::vector<Job> spent;  // a few that have been issued, for their buffers
   Failure failure;
   Duration last_duration{0};  // of the flight that landed last
   bool last_was_a_copy = false;

@@ -15,8 +15,8 @@ namespace gpusched {
 class Mailbox {
  public:
   ~Mailbox() {
-    std::vector<Job> unread;  // they may own plans
-    empty_into(unread);
+    std::vector<Job> unread, none;  // they may own plans
+    empty_into(unread, none);
   }
 
   // The event loop's side
@@ -28,13 +28,14 @@ class Mailbox {
     channel_.write(job.waits.data(), job.waits.size());
     channel_.write(job.producers.data(), job.producers.size());
     for (auto& command : job.commands) {
-      Line line{command.opcode, command.extent, 0, nullptr, command.arguments.size()};
+      Line line{command.opcode, 0, static_cast<unsigned>(command.arguments.size()), nullptr};
       if (command.opcode == kLaunch) {
         std::uint64_t id = (*command.plan)->id;
         line.shelf = id % kShelves;
         if (std::exchange(sent_[line.shelf], id) != id) line.plan = new SharedPlan(*command.plan);
       }
       channel_.write(&line);
+      if (command.opcode != kLaunch) channel_.write(&command.extent);
       channel_.write(command.arguments.data(), line.argument_bytes);
     }
     channel_.publish();
@@ -44,11 +45,19 @@ class Mailbox {
 
   bool has_mail() const { return channel_.has_news(); }
 
-  void empty_into(std::vector<Job>& jobs) {
+  // `spent` jobs are filled again, so that their buffers need not be allocated.
+  void empty_into(std::vector<Job>& jobs, std::vector<Job>& spent) {
     for (std::size_t end = channel_.published(); channel_.consumed() < end;) {
       Header header;
       channel_.read(&header);
-      Job& job = jobs.emplace_back(Job{header.kind, header.ticket, header.target, {}, {}, {}});
+      Job& job = jobs.emplace_back();
+      if (!spent.empty()) {
+        job = std::move(spent.back());
+        spent.pop_back();
+      }
+      job.kind = header.kind;
+      job.ticket = header.ticket;
+      job.target = header.target;
       job.forecast = header.forecast;
       job.spares_events = header.spares_events;
       job.since = header.since;
@@ -74,19 +83,18 @@ class Mailbox {
 
   struct Line {
     Opcode opcode;
-    Extent extent;
-    std::size_t shelf;
+    unsigned short shelf;
+    unsigned argument_bytes;
     SharedPlan* plan;  // to put on that shelf, if it holds another
-    std::size_t argument_bytes;
   };
 
   void read(Command& command) {
     Line line;
     channel_.read(&line);
     if (line.plan) shelves_[line.shelf] = std::move(*std::unique_ptr<SharedPlan>(line.plan));
-    if (line.opcode == kLaunch) command.plan = shelves_[line.shelf];
+    command.plan = line.opcode == kLaunch ? shelves_[line.shelf] : nullptr;
     command.opcode = line.opcode;
-    command.extent = line.extent;
+    if (line.opcode != kLaunch) channel_.read(&command.extent);
     read(command.arguments, line.argument_bytes);
   }
 

@@ -20,6 +20,8 @@ constexpr Duration kMaxNap = 1ms;
 constexpr Duration kSteadyNap = 5ms;  // once a kernel has taken the same time thrice running
 constexpr Duration kPumpLinger = 100us;  // a task that has been answered often launches again
 constexpr Duration kCopyLinger = 300us;  // work follows a long copy, from a loop that has slept
+constexpr Duration kBusyGap = 200us;     // jobs this close together keep the pump from sleeping,
+                                         // since waking it costs the loop more than a launch
 constexpr Duration kLoopLinger = 50us;
 constexpr Duration kSpinningLinger = 20ms;  // for a service that has given a core for latency
 

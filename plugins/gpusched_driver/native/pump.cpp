@@ -52,11 +52,12 @@ std::shared_ptr<Pump> Pump::start(Options options) {
 Ticket Pump::submit(JobView& job) {
   // Short work ends sooner than the loop could fall asleep and be woken.
   Duration expected{0};
-  for (auto& command : job.commands)
-    if (command.plan) expected += (*command.plan)->expected.load(std::memory_order_relaxed);
+  if (job.forecast <= 0ns || job.commands.size() < kManyLaunches)
+    for (auto& command : job.commands)
+      if (command.plan) expected += (*command.plan)->expected.load(std::memory_order_relaxed);
   if (prefers_forecast(job.forecast, expected)) expected = job.forecast;
   Duration delay = thread_asleep_.load(std::memory_order_relaxed) ? kWaking : kSpin;
-  if (expected < kWorthPollingFor) keep_loop_awake(Clock::now() + expected + delay);
+  if (expected < kWorthPollingFor) poll_for_ = std::max(poll_for_, expected + delay);
 
   job.ticket = ++last_ticket_;
   inbox_.put(job);
@@ -66,15 +67,16 @@ Ticket Pump::submit(JobView& job) {
     changed_.notify_one();
   }
   // Waking a thread is slow. With an alarm of its own, the loop need not wait for the pump to wake.
-  if (expected > kMaxNap && unreported() == 1 && !spins_)
+  if (expected > kMaxNap && unreported() == 1 && may_poll_ && !spins_)
     set_alarm(Clock::now() + expected - lead_for(expected) / 2);
   return last_ticket_;
 }
 
 void Pump::poll(std::vector<Finished>& into) {
   into.clear();
+  if (poll_for_ > 0ns) keep_loop_awake(Clock::now() + std::exchange(poll_for_, 0ns));
   // A lone job that is about to end is seen sooner from here than on the loop's next turn.
-  if (unreported() == 1) {
+  if (unreported() == 1 && may_poll_) {
     Time until = std::min(Clock::now() + kGlance, loop_awake_until_.load());
     while (!outbox_.has_news() && Clock::now() < until) relax();
   }
@@ -105,9 +107,10 @@ void Pump::resume(std::vector<Ticket> skip) {
 
 bool Pump::rest() {
   auto has_reason_to_poll = [&] {
-    if (spins_ && unreported()) return true;
-    return outbox_.has_news() || has_failed_ || Clock::now() < loop_awake_until_.load();
+    if (outbox_.has_news() || has_failed_ || (spins_ && unreported())) return true;
+    return may_poll_ && Clock::now() < loop_awake_until_.load();
   };
+  if (poll_for_ > 0ns) keep_loop_awake(Clock::now() + std::exchange(poll_for_, 0ns));
   if (signalled_ && signalled_.exchange(false)) doorbell_.silence();
   if (alarm_ != Time{}) heed_alarm();
   if (has_reason_to_poll()) {
@@ -169,7 +172,9 @@ bool Pump::receive(Device& device) {
     has_orders_ = false;
     resumption.swap(resumption_);
   }
-  inbox_.empty_into(arrived_);
+  inbox_.empty_into(arrived_, device.spent);
+  Time now = Clock::now();
+  if (now - std::exchange(last_mail_, now) < kBusyGap) expects_mail_until_ = now + kBusyGap;
   device.accept(arrived_);
   if (resumption) {
     device.resume(*resumption);
@@ -199,7 +204,7 @@ void Pump::pause(const Device& device, Time last_news) {
     if (device.is_watching()) nap = std::clamp((now - last_news) / 4, kMinNap, kMaxNap);
     if (auto next = pace(device.lanes(), now, device.last_landing)) {
       nap = std::min(nap.value_or(next->nap), next->nap);
-      if (next->imminent_until > now) {
+      if (next->imminent_until > now && may_poll_) {
         keep_loop_awake(next->imminent_until);
         wake_loop();
       }
@@ -207,7 +212,7 @@ void Pump::pause(const Device& device, Time last_news) {
   }
   Duration linger = kPumpLinger;
   if (device.last_duration >= kMaxNap) linger = device.last_was_a_copy ? kCopyLinger : 0ns;
-  bool lingers = !nap && now - last_news < linger;
+  bool lingers = (!nap && now - last_news < linger) || now < expects_mail_until_;
   if (spins_ && (nap || now - last_news < kSpinningLinger)) {
     if (nap) wake_loop();
     nap = 0ns;

@@ -26,6 +26,7 @@ class Pump {
   void resume(std::vector<Ticket> skip);
   bool rest();
   void spin() { spins_ = true; }
+  void allow_polling(bool is_allowed) { may_poll_ = is_allowed; }
   void stop(Duration patience);
   int fileno() const { return doorbell_.fileno(); }
 
@@ -61,6 +62,7 @@ class Pump {
   std::atomic<bool> signalled_{false};
   std::atomic<bool> stopping_{false};
   std::atomic<bool> spins_{false};  // neither side sleeps while a job is unfinished
+  std::atomic<bool> may_poll_{true};
   std::atomic<int> loop_cpu_{-1};
   std::atomic<int> thread_cpu_{-1};
 
@@ -68,10 +70,13 @@ class Pump {
   alignas(kCacheLine) Ticket last_ticket_ = 0;
   Ticket tickets_reported_ = 0;
   Time alarm_{};
+  Duration poll_for_{0};  // from the loop's next look, so that a submit need not read the clock
   std::atomic<Time> loop_awake_until_{Time{}};
 
   // The thread's.
   alignas(kCacheLine) std::vector<Job> arrived_;
+  Time last_mail_{};
+  Time expects_mail_until_{};
   bool reported_ = false;  // whether the loop was told of the device's failure
 };
 

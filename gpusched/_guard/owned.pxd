@@ -1,0 +1,3 @@
+cdef class OwnedMemory:
+    cdef public bint released
+    cdef public object producer

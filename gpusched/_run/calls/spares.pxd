@@ -1,0 +1,10 @@
+cimport cython
+
+@cython.final
+cdef class Spares:
+    cdef object __weakref__
+    cdef object _results, _maker, _workers, _streams, _ready, _refill
+    cdef Py_ssize_t _count, _most
+    cdef bint _has_arrays
+
+    cpdef take(self)
