@@ -10,9 +10,8 @@ import anyio
 from numpy.typing import NDArray
 
 from .. import ArgumentError, GpuSchedError, Kernel, LaunchCancelled, Scheduler, ValidationCode
-from .._describe.parameters import Parameter
 from . import _messages as messages
-from ._arguments import Packed
+from ._arguments import Packed, Parameter
 from ._messages import Parcel, Raised, Reply
 
 SHORTEST_WATCH = 0.05
@@ -102,7 +101,8 @@ async def _run(job: Callable[..., Awaitable[Any]], sched: Scheduler, args: Any) 
 
 
 async def parameters_of(sched: Scheduler, kernel: Kernel) -> tuple[Parameter, ...]:
-    return (await sched.load(kernel)).parameters
+    info = await sched.load(kernel)
+    return tuple(Parameter(each.takes_arrays, each.is_const) for each in info.parameters)
 
 
 async def launch(

@@ -7,6 +7,7 @@ and overlaps that they had here, and are refused there in the same words.
 from __future__ import annotations
 
 import array
+import ctypes
 import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,19 +19,37 @@ from numpy.lib import Arrayterator
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from .. import ArgumentError, ValidationCode
-from .._describe.access import READ, Marked, Pointer
-from .._describe.parameters import Parameter
-from .._describe.reconcile import argument_label
-from .._guard.deferred import copy_value
-from .._guard.scalars import CTYPES_RECORDS, could_be_a_value, encode
-from .._guard.slots import takes_arrays
+from .. import ArgumentError, ValidationCode, pointer, read
 from ._order import Span
 
 CHUNK_BYTES = 2 << 20
 """The copy-back lets other tasks run after this many bytes."""
 
+LARGEST_VALUE = 32_764
+"""CUDA's limit on a kernel's parameters, in bytes. No larger array can be passed by value."""
+
+_WRAPPER, _POINTER = type(read(None)), type(pointer(0))
+_RECORDS = (ctypes.Structure, ctypes.Union, ctypes.Array)
 _BUFFERS = (bytearray, memoryview, array.array, mmap.mmap)
+
+
+class Parameter(NamedTuple):
+    """What a worker has told of one of a kernel's parameters."""
+
+    takes_arrays: bool
+    is_const: bool
+
+
+class Record(NamedTuple):
+    """A ctypes struct or array. Its class often cannot be pickled, so the worker makes its like."""
+
+    name: str
+    dtype: np.dtype[Any]
+    data: bytes
+
+    def rebuilt(self) -> object:
+        like: Any = type(self.name, (np.ctypeslib.as_ctypes_type(self.dtype),), {})
+        return like.from_buffer_copy(self.data)
 
 
 class View(NamedTuple):
@@ -57,7 +76,7 @@ class Packed:
 
     def unpack(self) -> tuple[list[object], list[NDArray[Any]]]:
         """The arguments to launch with, and the arrays to send back afterwards."""
-        args = list(self.values)
+        args = [v.rebuilt() if isinstance(v, Record) else v for v in self.values]
         arrays: dict[int, NDArray[Any]] = {}
         for buffer, views in self.buffers:
             for view in views:
@@ -71,19 +90,18 @@ class Arguments:
     """The caller's side. Making one copies the values, which is why it is done at the call."""
 
     def __init__(self, kernel_name: str, args: Sequence[object]) -> None:
-        self._kernel_name = kernel_name
         self._values: list[object] = []
         self._arrays: dict[int, NDArray[Any]] = {}
         self._written: list[int] = []
 
         for position, arg in enumerate(args):
-            target = arg.target if isinstance(arg, Marked) else arg
+            target = arg.target if isinstance(arg, _WRAPPER) else arg
             found = _as_array(target, f"{kernel_name}: argument {position + 1}")
             if found is None:
-                value = copy_value(target)
+                value = _copied(target)
             elif found.nbytes:
                 self._arrays[position] = found
-                value = found.copy() if could_be_a_value(found) else found
+                value = found.copy() if found.nbytes <= LARGEST_VALUE else found
             else:
                 value = found
             self._values.append(_rewrapped(arg, value))
@@ -97,11 +115,8 @@ class Arguments:
         spans: list[Span] = []
         written: dict[object, int] = {}
         for position, parameter in enumerate(parameters):
-            value, ctype = self._values[position], parameter.type
-            if isinstance(value, CTYPES_RECORDS):  # their classes often cannot be pickled
-                what = f"{self._kernel_name}: {argument_label(position, parameter)}"
-                self._values[position] = encode(value, ctype, what)
-            if not takes_arrays(ctype):
+            value = self._values[position]
+            if not parameter.takes_arrays:
                 self._arrays.pop(position, None)
             if (found := self._arrays.get(position)) is None:
                 continue
@@ -152,7 +167,7 @@ def _as_array(target: object, what: str) -> NDArray[Any] | None:
 
     # Some of these could be pickled, but then the kernel would write to a copy that is lost.
     is_array = hasattr(target, "__dlpack__") or hasattr(target, "__cuda_array_interface__")
-    if is_array or isinstance(target, Pointer):
+    if is_array or isinstance(target, _POINTER):
         raise ArgumentError(
             f"{what} is a {type(target).__name__}, but a pool takes only NumPy arrays and Python "
             "buffers. Pass x.numpy() or np.asarray(x), or use device memory inside pool.run().",
@@ -161,15 +176,29 @@ def _as_array(target: object, what: str) -> NDArray[Any] | None:
     return None
 
 
+def _copied(value: Any) -> object:
+    """What is passed by value, as it is now."""
+    if isinstance(value, np.void | list):  # a record taken from an array is a view of that array
+        return value.copy()
+    if isinstance(value, ctypes._SimpleCData):
+        return type(value).from_buffer_copy(value)
+    if not isinstance(value, _RECORDS):
+        return value
+    try:
+        record = Record(type(value).__name__, np.dtype(type(value)), bytes(value))
+        record.rebuilt()
+    except (TypeError, ValueError, NotImplementedError):  # NumPy has no bit fields or pointers
+        return bytes(value)
+    return record
+
+
 def _rewrapped(like: object, target: object) -> object:
-    return Marked(target, like.access, like.strided) if isinstance(like, Marked) else target
+    return like.around(target) if isinstance(like, _WRAPPER) else target
 
 
 def _is_written(value: object, parameter: Parameter) -> bool:
-    if isinstance(value, Marked) and value.access:
-        return value.access != READ
-    pointee = parameter.type.pointee
-    return pointee is None or not pointee.const
+    stated = value.writes if isinstance(value, _WRAPPER) else None
+    return not parameter.is_const if stated is None else stated
 
 
 def _overlapping(arrays: dict[int, NDArray[Any]]) -> list[dict[int, NDArray[Any]]]:

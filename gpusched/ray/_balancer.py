@@ -10,7 +10,7 @@ import anyio
 from sortedcontainers import SortedDict
 
 from .. import GpuSchedError
-from .._describe.errors import renewed
+from ._errors import renewed
 
 W = TypeVar("W")
 

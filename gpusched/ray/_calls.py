@@ -14,11 +14,10 @@ import anyio
 import anyio.lowlevel
 
 from .. import DeviceFault, DeviceStalled, Kernel, QueueTimeout
-from .._describe.parameters import Parameter
-from .._run import options
 from . import _actor as actor
 from . import _messages as messages
-from ._arguments import Arguments
+from . import _options as options
+from ._arguments import Arguments, Parameter
 from ._cluster import Cluster
 from ._errors import WorkerLost
 from ._fleet import Fleet
@@ -50,7 +49,7 @@ class Terms:
     ) -> Self:
         return cls(
             name,
-            options.priority(priority),
+            options.integer(priority, "priority"),
             _from_now(queue_timeout, "queue_timeout"),
             _from_now(finish_within, "finish_within"),
             options.integer(retries, "retries", 0),

@@ -11,8 +11,8 @@ import anyio
 import anyio.to_thread
 
 from .. import BackendUnavailable, GpuSchedError, ValidationError
-from .._run.aio.loops import current_loop
 from ._actor import GpuschedWorker
+from ._background import Background
 from ._errors import WorkerLost
 from ._messages import described
 
@@ -27,7 +27,7 @@ RESERVED_OPTIONS = {*FIXED_OPTIONS, "get_if_exists", "lifetime", "max_pending_ca
 
 class Cluster:
     def __init__(self) -> None:
-        self.loop = current_loop()
+        self.background = Background()
         self._limiter = anyio.CapacityLimiter(THREADS)
         self._ray: Any = None
         self._actor_class: Any = None
@@ -75,7 +75,7 @@ class Cluster:
     async def get(self, future: Future[Any]) -> Any:
         """Wait for an `ObjectRef.future()`. Only asyncio could await the reference itself."""
         done = anyio.Event()
-        future.add_done_callback(lambda _: self.loop.call_from_anywhere(done.set))
+        future.add_done_callback(lambda _: self.background.call_from_anywhere(done.set))
         await done.wait()
         if (error := future.exception()) is not None:
             raise self._translated(error) from error

@@ -51,7 +51,7 @@ class Fleet:
 
     async def open(self) -> None:
         """Return once every worker has started. If one cannot, end them all."""
-        self._cluster.loop.spawn(self._run)
+        self._cluster.background.spawn(self._run)
         try:
             await self._opened.wait()
             if self._opening_error is not None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 from threading import get_ident
-from typing import Any, Self, TypeVar
+from typing import Any, Self, SupportsIndex, TypeVar
 
 from .. import (
     BackendUnavailable,
@@ -19,15 +19,15 @@ from .. import (
     ValidationCode,
     ValidationError,
 )
-from .._describe.dimensions import Dimensions
-from .._describe.errors import renewed
-from .._run import options
 from . import _messages as messages
+from . import _options as options
 from ._calls import Caller, Terms
 from ._cluster import RESERVED_OPTIONS, Cluster
+from ._errors import renewed
 from ._fleet import Fleet
 
 T = TypeVar("T")
+Dimensions = SupportsIndex | Sequence[SupportsIndex]
 
 MOST_WORKERS = 4096
 MOST_CALLS_PER_WORKER = 10_000
@@ -143,7 +143,7 @@ class Pool:
                 "write `async def job(sched, ...)` and give it to pool.run().",
                 code=ValidationCode.ARGUMENT_TYPE,
             )
-        if kernel._triton is not None:
+        if kernel.is_triton:
             raise UnsupportedFeature(
                 f"{kernel.name} is a Triton kernel, whose parameters depend on its arguments. "
                 "Launch it in a job, with pool.run()."

@@ -12,10 +12,9 @@ from typing import Any
 import anyio
 
 from .. import GpuSchedError, SchedulerClosed
-from .._describe.errors import renewed
 from ._balancer import Balancer
 from ._cluster import Cluster
-from ._errors import WorkerLost
+from ._errors import WorkerLost, renewed
 from ._messages import Parcel, Raised, Reply
 
 LAST_REPLIES = 1.0
@@ -111,7 +110,7 @@ class Worker:
         call = Call(next(self._serials))
         self._calls.add(call)
         self.was_called = True
-        self._cluster.loop.spawn(partial(self._carry, call, make_request))
+        self._cluster.background.spawn(partial(self._carry, call, make_request))
         try:
             await call.answered.wait()
         except BaseException:

@@ -1,6 +1,7 @@
 """Our plugins have no privileges, which proves that an outsider needs none."""
 
 import ast
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -50,6 +51,14 @@ def test_our_plugins_register_as_anyone_elses_do():
 def test_a_plugin_imports_only_public_names_and_no_other_plugin(plugin):
     found = {file: list(trespasses(text, plugin)) for file, text in sources_of(plugin).items()}
     assert not {file: names for file, names in found.items() if names}
+
+
+def test_the_ray_pool_uses_only_public_names():
+    for file, text in sources_of("gpusched.ray").items():
+        absolute = re.sub(r"from \.\.(\w)", r"from gpusched.\1", text)
+        assert not list(trespasses(absolute.replace("from .. ", "from gpusched "), None)), file
+        private = re.findall(r"\b(?!self\b|ctypes\b)\w+\._[a-z]\w*", text)
+        assert not private, file
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,23 @@ async def test_ctypes_values_need_no_class_on_the_worker(sched):
     assert out[0] == 11
 
 
+async def test_a_ctypes_struct_that_numpy_cannot_describe_travels_as_its_bytes(sched):
+    class Step(ctypes.Structure):
+        _fields_ = (("by", ctypes.c_int, 8), ("rest", ctypes.c_int, 24), ("x", ctypes.c_float))
+
+    out = ints(1)
+    await launch(sched, jobs.by_value, out, Step(5), (2, 3))
+    assert out[0] == 11
+
+
+async def test_a_ctypes_struct_with_the_wrong_members_is_refused(sched):
+    class Swapped(ctypes.Structure):
+        _fields_ = (("by", ctypes.c_float), ("unused", ctypes.c_int))
+
+    with pytest.raises(gpusched.ArgumentError, match="Match the struct's members"):
+        await launch(sched, jobs.by_value, ints(1), Swapped(5), (2, 3))
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -178,6 +195,7 @@ def read_only(array):
         (np.ma.array(ints(8)), 1, ints(8), 1, 1),
         (ints(8), ints(8), ints(8), 1, 1),
         (ints(8), read(1), ints(8), 1, 1),
+        (gpusched.unordered(ints(8)), 1, ints(8), 1, 1),
         (ints(8), 1, [1, 2], 1, 1),
         (ints(8), 1, (ctypes.c_int * 2)(), 1, 1),
         (ints(8), 1, ints(8), 1),
