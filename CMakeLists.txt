@@ -47,7 +47,7 @@ if(GPUSCHED_COMPILE_CORE)
       DEPENDS ${package}/${name}.py ${declarations}
       WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
     set_source_files_properties(${generated} PROPERTIES
-      COMPILE_OPTIONS "-include;${CMAKE_SOURCE_DIR}/cmake/cold_errors.h")
+      COMPILE_OPTIONS "-include;${CMAKE_SOURCE_DIR}/cmake/prelude.h")
     add_core_module(${package} ${name} ${generated})
   endforeach()
 endif()

@@ -46,7 +46,6 @@ __all__ = [
     "inspect",
     "lifetime_of",
     "named_stream",
-    "touched",
 ]
 
 UNORDERED = 0
@@ -110,15 +109,6 @@ def find_view(obj: object, place: Place, what: str, stream: int | None = None) -
     if view.producer is not None:
         check_producer(view.producer, place, what)
     return view
-
-
-def touched(
-    objs: Sequence[object], place: Place, what: str
-) -> tuple[list[Span], tuple[Producer, ...]]:
-    """The spans and producers of `touches=`: device memory that no argument points to."""
-    usage = Usage()
-    usage.touch(objs, place, what)
-    return usage.spans, usage.producers
 
 
 def announce_writes(spans: Iterable[Span]) -> None:

@@ -121,9 +121,3 @@ class MeasuringPump(Pump, Protocol):
 
     def spin(self) -> None:
         """From now on, neither the pump nor the event loop sleeps while a job is unfinished."""
-
-    def allow_polling(self, is_allowed: bool, /) -> None:
-        """While this is False, `rest` lets the loop sleep even if a job is about to end.
-
-        A call's function is running, and a loop that polled would keep taking the GIL from it.
-        """

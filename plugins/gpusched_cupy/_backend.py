@@ -20,7 +20,8 @@ from cupy.cuda import runtime
 
 from gpusched import DeviceFault, DeviceInfo, PointerInfo, UnsupportedFeature
 from gpusched.backend import Backend, Image, LaunchSpec
-from gpusched_partitions import Partitions
+from gpusched_shared.partitions import Partitions
+from gpusched_shared.tensor_maps import encode_tensor_map
 
 from . import _CAPABILITIES, _kernels, _memory, _queries
 from ._errors import CUDA_ERRORS, NOT_READY, ask, translate, translating
@@ -173,7 +174,7 @@ class CupyBackend(Backend):
     @translating()
     def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:
         with self.attached():
-            return _queries.encode_tensor_map(data_type, address, *tiling)
+            return encode_tensor_map(ask, data_type, address, *tiling)
 
     def is_capturing(self, stream: int) -> bool:
         return _queries.is_capturing(stream)

@@ -16,10 +16,11 @@ from cuda.bindings import driver
 
 from gpusched import BackendUnavailable, DeviceInfo, PointerInfo, ValidationError
 from gpusched.backend import LEGACY_STREAM, Backend, Capability, Image, LaunchSpec, Pump
-from gpusched_partitions import Partitions
+from gpusched_shared.partitions import Partitions
+from gpusched_shared.tensor_maps import encode_tensor_map
 
 from . import _devices, _modules
-from ._calls import CAPTURE_CODES, NOT_READY, check, translate
+from ._calls import CAPTURE_CODES, NOT_READY, ask, check, translate
 
 ATTRIBUTE_BYTES = 72
 LAUNCH_CONFIG = struct.Struct("@7I2PI0P")  # CUlaunchConfig
@@ -170,9 +171,7 @@ class DriverBackend(Backend):
         return _with_policy(stream, sync_policy)
 
     def partition(self, multiprocessors: Sequence[int]) -> Sequence[int]:
-        self._partitions = Partitions(
-            self._device, multiprocessors, lambda function, *arguments: check(function(*arguments))
-        )
+        self._partitions = Partitions(self._device, multiprocessors, ask)
         return self._partitions.sizes
 
     def create_partition_stream(
@@ -197,7 +196,7 @@ class DriverBackend(Backend):
 
     def encode_tensor_map(self, data_type: int, address: int, *tiling: Any) -> bytes:
         with self.attached():
-            return _devices.encode_tensor_map(data_type, address, *tiling)
+            return encode_tensor_map(ask, data_type, address, *tiling)
 
     def is_capturing(self, stream: int) -> bool:
         code, status = self._capture_status(stream)

@@ -54,6 +54,10 @@ def check(result: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def ask(function: Any, *arguments: Any) -> Any:
+    return check(function(*arguments))
+
+
 def query_all(enum: Any, prefix: str, get: Any, subject: Any) -> dict[str, int]:
     """Every attribute of `enum` that the driver can answer. The rest are left out, not zero."""
     answers = {name: get(member, subject) for name, member in enum.__members__.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from contextlib import suppress
 from importlib.metadata import version
@@ -112,23 +111,3 @@ def is_foreign(stream: int, context: int, device: int) -> bool:
     with suppress(AttributeError, RuntimeError):  # before CUDA 12.4 there are no green contexts
         return not int(driver.cuStreamGetGreenCtx(stream)[1] or 0)  # they share our events
     return True
-
-
-def encode_tensor_map(data_type: int, address: int, *tiling: Any) -> bytes:
-    sizes, strides, box, steps, interleave, swizzle, promotion, fill = tiling
-    tensor_map = check(
-        driver.cuTensorMapEncodeTiled(
-            driver.CUtensorMapDataType(data_type),
-            len(sizes),
-            address,
-            [driver.cuuint64_t(size) for size in sizes],
-            [driver.cuuint64_t(stride) for stride in strides or (0,)],
-            [driver.cuuint32_t(size) for size in box],
-            [driver.cuuint32_t(step) for step in steps],
-            driver.CUtensorMapInterleave(interleave),
-            driver.CUtensorMapSwizzle(swizzle),
-            driver.CUtensorMapL2promotion(promotion),
-            driver.CUtensorMapFloatOOBfill(fill),
-        )
-    )
-    return ctypes.string_at(tensor_map.getPtr(), 128)

@@ -42,7 +42,6 @@ class NativePump:
         self.follow = pump.follow
         self.times = pump.times
         self.spin = pump.spin
-        self.allow_polling = pump.allow_polling
         self.signal = pump.signal
         self.watch = pump.watch
         self.poll = pump.poll

@@ -285,3 +285,20 @@ async def test_closing_at_once_turns_waiting_requests_away(sched, model, start):
         await infer(item(1))
     with pytest.raises(SchedulerClosed):
         sched.batched(model, max_size=2)
+
+
+@pytest.mark.parametrize("max_wait", [0, 60])
+async def test_a_request_that_may_not_wait_goes_only_if_it_can_at_once(
+    sched, model, start, max_wait
+):
+    infer = sched.batched(model, max_size=4, max_wait=max_wait)
+    for number in range(1, 20):
+        await infer(item(number), queue_timeout=0)
+    assert model.batches == [[number] for number in range(1, 20)]
+    with pytest.raises(QueueTimeout, match="finish_within"):
+        await infer(item(1), finish_within=0)
+
+    await model.busy(start, lambda x: infer(x, queue_timeout=0))
+    with pytest.raises(QueueTimeout, match="queue_timeout"):
+        await infer(item(1), queue_timeout=0)
+    model.release()

@@ -11,7 +11,7 @@ import pytest
 from gpusched import ArgumentError, MemoryKind, PointerInfo
 from gpusched._describe.parameters import CType, Parameter, lay_out
 from gpusched._describe.signature import parse_signature
-from gpusched._guard.arrays import Place, SchedulerArray, device_view
+from gpusched._guard.arrays import Place, SchedulerArray, Usage, device_view
 from gpusched._guard.binding import Binder
 from gpusched._guard.owned import OwnedMemory
 
@@ -206,3 +206,10 @@ def install_frameworks(monkeypatch):
     }.items():
         monkeypatch.setitem(sys.modules, name, SimpleNamespace(**members))
     return current
+
+
+def touched(objs, place, what):
+    """The spans and producers of `touches=`."""
+    usage = Usage()
+    usage.touch(objs, place, what)
+    return usage.spans, usage.producers

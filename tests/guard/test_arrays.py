@@ -8,7 +8,7 @@ import pytest
 from gpusched import ArgumentError
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, READWRITE, pointer, read
-from gpusched._guard.arrays import address_of, inspect, named_stream, touched
+from gpusched._guard.arrays import address_of, inspect, named_stream
 from gpusched._guard.deferred import capture
 from guard.array_fakes import (
     CAPTURING,
@@ -29,6 +29,7 @@ from guard.array_fakes import (
     bind,
     install_frameworks,
     refusal,
+    touched,
 )
 
 

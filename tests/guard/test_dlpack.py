@@ -8,9 +8,9 @@ from gpusched import ArgumentError
 from gpusched import ValidationCode as Code
 from gpusched._describe.access import READ, read
 from gpusched._guard.adapters import dlpack
-from gpusched._guard.arrays import BFLOAT16, NeedsExport, inspect, touched
+from gpusched._guard.arrays import BFLOAT16, NeedsExport, inspect
 from gpusched._guard.deferred import capture, export
-from guard.array_fakes import CPU, DEVICE, GPU, as_tuples, bind, binder, refusal
+from guard.array_fakes import CPU, DEVICE, GPU, as_tuples, bind, binder, refusal, touched
 
 STREAM = 0x50
 

@@ -15,7 +15,7 @@ from gpusched._describe.parameters import Kind
 from gpusched._describe.reconcile import reconcile
 from gpusched._describe.signature import parse_signature
 from gpusched._describe.tensor_map import tensor_map
-from gpusched._guard.arrays import Place, inspect, touched
+from gpusched._guard.arrays import Place, inspect
 from gpusched._guard.deferred import capture
 from guard.array_fakes import (
     CPU,
@@ -33,6 +33,7 @@ from guard.array_fakes import (
     pointer_info,
     refusal,
     sized,
+    touched,
 )
 
 MAP = sized(Kind.STRUCT, 128, "CUtensorMap")

@@ -9,6 +9,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MARK = "RAY_POOL_CONFINED"
+WITH_LOOPBACK = """
+import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", IFF_UP))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 def interfaces():
@@ -17,13 +23,12 @@ def interfaces():
 
 def confined(*command):
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    script = 'ip link set lo up && exec "$@"'
-    return ["unshare", "--net", *as_root, "sh", "-c", script, "sh", *command]
+    return ["unshare", "--net", *as_root, sys.executable, "-c", WITH_LOOPBACK, *command]
 
 
 def why_not_confinable():
-    if sys.platform != "linux" or not (shutil.which("unshare") and shutil.which("ip")):
-        return "it takes Linux, `unshare` and `ip` to make a network namespace"
+    if sys.platform != "linux" or not shutil.which("unshare"):
+        return "it takes Linux and `unshare` to make a network namespace"
     listing = "import socket; print(*(name for _, name in socket.if_nameindex()))"
     probe = subprocess.run(confined(sys.executable, "-c", listing), capture_output=True, text=True)
     if probe.returncode:

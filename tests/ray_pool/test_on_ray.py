@@ -19,12 +19,22 @@ LIMIT = 900
 
 @pytest.mark.timeout(LIMIT + 60)
 def test_the_pool_and_the_serve_recipe_work_on_a_local_ray():
+    run_confined("-m", "not gpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.timeout(LIMIT + 60)
+def test_the_pool_works_on_a_gpu():
+    run_confined("-m", "gpu", "--require-gpu")
+
+
+def run_confined(*selection):
     if find_spec("ray") is None:
         pytest.skip('needs Ray. In a gpusched checkout, run `pip install ".[ray]"`.')
     if reason := why_not_confinable():
         pytest.skip(f"Ray runs only where it can reach nothing but loopback, and {reason}")
 
-    arguments = shlex.split(os.environ.get("RAY_POOL_PYTEST_ARGS", ""))
+    arguments = *selection, *shlex.split(os.environ.get("RAY_POOL_PYTEST_ARGS", ""))
     tests = str(Path(__file__).with_name("confined"))
     command = [sys.executable, "-m", "pytest", tests, "-ra", "-p", "no:cacheprovider", *arguments]
     # Not pytest's folder, whose path is too long for Ray's sockets.

@@ -59,16 +59,17 @@ class Expiries:
         self.add(request)
         return True
 
-    def is_late(self, request: Request, now: float) -> bool:
+    def is_late(self, request: Request, is_joining: bool, now: float) -> bool:
         """For a request whose batch is being made."""
         group, finish_by = request.group, request.submission.finish_by
         ends_at = max(group.lane.free_at, now) + group.seconds * MARGIN
-        return now > request.expires_at or bool(group.lane.flights and 0 < finish_by < ends_at)
+        has_expired = 0 < finish_by < now if is_joining else now > request.expires_at
+        return has_expired or bool(group.lane.flights and 0 < finish_by < ends_at)
 
     def _expire(self, request: Request) -> None:
         batch, deadline = request.batch, request.submission.deadline
         assert deadline is not None
-        if batch is not None and batch.started_at:
+        if batch is not None and (batch.started_at or (batch.op and batch.op.handed_at)):
             return
         if batch is not None and request.expires_at < deadline:  # the scheduler judges it now
             request.expires_at = deadline

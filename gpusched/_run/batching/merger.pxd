@@ -35,7 +35,7 @@ cdef class Merger:
     cpdef admit(self, Request request)
     @cython.locals(span=Span)
     cdef bint _follows_work(self, Request request) except -1
-    @cython.locals(group=Group, is_alone=bint)
+    @cython.locals(group=Group, is_alone=bint, is_half=bint, is_now_or_never=bint)
     cdef _join(self, Request request, double now)
     @cython.locals(group=Group)
     cpdef drop(self, Request request, error, outcome)
@@ -45,7 +45,7 @@ cdef class Merger:
     cdef _review(self, Group group)
     cdef _stir(self, Lane lane)
     @cython.locals(group=Group, now=double, requests=list, was_idle=bint)
-    cdef _send_all(self, Lane lane)
+    cdef _send_all(self, Lane lane, Request joining)
     @cython.locals(request=Request, requests=list)
-    cdef list _take_rows(self, Group group, double now)
+    cdef list _take_rows(self, Group group, Request joining, double now)
     cdef _visit_soon(self)

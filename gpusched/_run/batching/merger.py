@@ -89,11 +89,11 @@ class Merger:
             self._review(group)
         # In light traffic, the end of the turn would be a good part of a replay's time.
         is_alone = self._was_alone and group.is_replayed
-        if is_alone or (
-            self._half == group.count < self._max_size and self._is_worth_sending(group)
-        ):
+        is_half = self._half == group.count < self._max_size and self._is_worth_sending(group)
+        is_now_or_never = 0 < request.expires_at <= now  # as with queue_timeout=0
+        if is_alone or is_half or is_now_or_never:
             try:
-                self._send_all(group.lane)
+                self._send_all(group.lane, request if is_now_or_never else None)
             except BaseException as bug:
                 self._on_bug(bug)
 
@@ -141,7 +141,8 @@ class Merger:
         self._stirred[lane] = None
         self._visit_soon()
 
-    def _send_all(self, lane: Lane) -> None:
+    def _send_all(self, lane: Lane, joining: Request | None) -> None:
+        """A request that is just `joining` has not waited, whatever the clock says."""
         was_idle = not lane.flights
         while lane.flights < MOST_FLIGHTS and lane.ready.count:
             group: Group = lane.ready.best()
@@ -149,7 +150,7 @@ class Merger:
                 break
             now = perf_counter()
             lane.take_turn(group, now)
-            requests = self._take_rows(group, now)
+            requests = self._take_rows(group, joining, now)
             if requests:
                 self._was_alone = len(requests) == 1 and not lane.flights
                 self._flights.send(group, requests, now)
@@ -157,13 +158,13 @@ class Merger:
         if not lane.ready.count:
             lane.ready.forget_idle()
 
-    def _take_rows(self, group: Group, now: float) -> list[Request]:
+    def _take_rows(self, group: Group, joining: Request | None, now: float) -> list[Request]:
         requests: list[Request] = []
         while group.count and len(requests) < self._max_size:
             request = group.next()
             if request.waiter.is_cancelled:
                 self.drop(request, None, "cancelled")
-            elif request.expires_at and self._expiries.is_late(request, now):
+            elif request.expires_at and self._expiries.is_late(request, request is joining, now):
                 self._expiries.time_out(request)
             else:
                 group.remove(request, True)
@@ -193,7 +194,7 @@ class Merger:
                     self._flights.recover(self._flights.failed.pop(0))
                 else:
                     lane = next(iter(self._stirred))
-                    self._send_all(lane)
+                    self._send_all(lane, None)
                     del self._stirred[lane]
             if not self.ledger.live:
                 self._expiries.clear()

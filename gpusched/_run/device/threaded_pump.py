@@ -132,9 +132,6 @@ class ThreadedPump:
     def spin(self) -> None:
         self._spins = True
 
-    def allow_polling(self, is_allowed: bool, /) -> None:
-        """The loop never polls this pump, unless it spins."""
-
     def device_time(self, ticket: int) -> tuple[float, float] | None:
         return self._lookout.timed.pop(ticket, None)
 

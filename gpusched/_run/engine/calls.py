@@ -23,7 +23,7 @@ from .failure import Failures
 from .ledger import Ledger
 from .op import QUEUED, Op
 from .reporting import Reporter
-from .runners import Backlog, Runner, Runners
+from .runners import RUN_SECONDS, Backlog, Runner, Runners
 from .tickets import SideTickets
 from .timekeeper import Timekeeper
 
@@ -57,8 +57,14 @@ class Calls:
         self._loop = loop
         self._enter = enter
         self._on_fault = on_fault
-        self._busy: set[Runner] = set()
+        self._is_halted = False
         self.backlog: set[Backlog] = set()  # those that may hold calls
+
+    def halt(self) -> None:
+        """Nothing more will be collected, so hold no function's results."""
+        self._is_halted = True
+        for runner in self._runners.all():
+            runner.outcomes.clear()
 
     # Going out
 
@@ -89,8 +95,10 @@ class Calls:
             self.backlog.add(backlog)
         elif runner.running is not None:
             self._graph.hold_back(op)
-            runner.next, call.on_revoke = op, runner.drop_next
+            runner.ahead.append(op)
+            call.on_revoke = partial(runner.ahead.remove, op)
             self._post(op, runner)
+            self._set_timer(runner)
         elif tickets := waits(op, self._runners.stream_of(runner, op)):
             self._start(op, runner, now)
             self._signal(op, runner, tickets)
@@ -119,23 +127,13 @@ class Calls:
         return has_offered
 
     def _start(self, op: Op, runner: Runner, now: float) -> None:
-        op.own_stream = self._runners.stream_of(runner, op)
-        self._occupy(runner, op)
+        runner.running, op.own_stream = op, self._runners.stream_of(runner, op)
         _call_of(op).on_revoke = None
         self._ledger.start(op, now)
         self._ledger.add_flight(op, -op.serial, now)  # under a number that no ticket has
         if self._reporter.is_observed:
             self._reporter.handed_over(op, op.own_stream, self._ledger.flights)
         self._dispatcher.start(op, now)
-
-    def _occupy(self, runner: Runner, op: Op | None) -> None:
-        runner.running = op
-        if op is None:
-            self._busy.discard(runner)
-        else:
-            self._busy.add(runner)
-        if self._timekeeper is not None:
-            self._timekeeper.note_functions(bool(self._busy))
 
     def _signal(self, op: Op, runner: Runner, tickets: Sequence[int]) -> None:
         """Have the pump make the stream wait. It does so once the driver has taken those jobs."""
@@ -158,29 +156,54 @@ class Calls:
                 self._failures.fail(op, error)
             elif cause is not None:
                 self._failures.fail_dependent(op, cause)
-            self._occupy(runner, None)
+            runner.running = None
             self._end(op, perf_counter())
 
         runner.is_signalling = True
         signal(None)
 
     def _post(self, op: Op, runner: Runner) -> None:
-        runner.thread.post(
-            _call_of(op), partial(self._from_thread, partial(self._returned, runner))
-        )
+        runner.thread.post(_call_of(op), partial(self._report, runner, op))
+
+    def _report(self, runner: Runner, op: Op, outcomes: list[Outcome]) -> None:
+        """On the thread. The loop is left asleep only if its timer is set and nothing is urgent."""
+        is_urgent = op.successors or op.finish_by or outcomes[0].broken
+        runner.outcomes.append(outcomes.pop())
+        if self._is_halted:
+            runner.outcomes.clear()
+        elif is_urgent or runner.cancel_timer is None or not runner.has_more_to_do():
+            self._from_thread(self._collect, runner)
+
+    def _set_timer(self, runner: Runner) -> None:
+        """The next function may block, and must not keep an earlier one's caller waiting."""
+        if len(runner.ahead) > 1 and runner.cancel_timer is None:
+            collect = partial(self._enter, self._collect, runner)
+            runner.cancel_timer = self._loop.call_later(RUN_SECONDS, collect)
 
     def _from_thread(self, action: Callable[..., None], news: object) -> None:
         self._loop.call_from_anywhere(partial(self._enter, action, news))
 
     # Coming back
 
-    def _returned(self, runner: Runner, outcomes: list[Outcome]) -> None:
-        op, outcome, now = runner.running, outcomes.pop(), perf_counter()
-        assert op is not None
-        if outcome.broken is not None:
-            self._on_fault(translated(outcome.broken, DeviceFault))  # type: ignore[arg-type]
-            return
+    def _collect(self, runner: Runner) -> None:
+        # First, so that an outcome which comes too late for this wakes the loop again.
+        cancel_timer, runner.cancel_timer = runner.cancel_timer, None
+        if cancel_timer is not None:
+            cancel_timer()
+        has_moved = bool(runner.outcomes)
+        while runner.outcomes:
+            outcome = runner.outcomes.popleft()
+            if outcome.broken is not None:
+                self._on_fault(translated(outcome.broken, DeviceFault))  # type: ignore[arg-type]
+                return
+            self._returned(runner, outcome)
+        if has_moved:
+            self._set_timer(runner)
 
+    def _returned(self, runner: Runner, outcome: Outcome) -> None:
+        op, now = runner.running, perf_counter()
+        assert op is not None
+        runner.note_returned(op, outcome.ended_at - outcome.began_at)
         self._charge(op, outcome)
         if outcome.raised is None:
             _call_of(op).result = outcome.value
@@ -199,11 +222,10 @@ class Calls:
             self._ledger.add_flight(op, ticket, now)
             self._dispatcher.hand_over(op, stream, ticket, now)
 
-        following, runner.next = runner.next, None
-        if following is None:
-            self._occupy(runner, None)
+        if runner.ahead:
+            self._start(runner.ahead.popleft(), runner, now)
         else:
-            self._start(following, runner, now)
+            runner.running = None
 
     def _charge(self, op: Op, outcome: Outcome) -> None:
         seconds = outcome.ended_at - outcome.began_at

@@ -229,6 +229,7 @@ class Engine:
         """Give each op its own error, and any other waiter `error`."""
         self.is_halted = True
         self._deadlines.stop()
+        self._calls.halt()
         if self._timekeeper is not None:
             self._timekeeper.halt()
         self._failures.halt(error_for)

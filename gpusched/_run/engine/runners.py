@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 
 from ..._plan.dispatch.dispatcher import Dispatcher
+from ..._plan.dispatch.estimates import Estimate
 from ..._plan.dispatch.streams import PRIORITIES, Stream, cuda_priority, waits
 from ..._plan.fairness.accounts import Accounts
 from ..._plan.fairness.shares import Shares
-from ..calls.thread import CallThread
+from ..calls.thread import CallThread, Outcome
 from .op import Op
 
 THREADS = len(PRIORITIES) + 3
 """One for each priority that has streams of its own, and some for those beyond."""
 FIRST_STREAM = 1000
 """The index that observers see for the first of their streams, past those of launches."""
+MOST_AHEAD = 8
+RUN_SECONDS = 0.006
+"""The calls that are with a thread, and have not begun, should take no longer than this."""
 
 
 class Runner:
     """A call thread, as the engine sees it.
 
-    Its `next` call is already with the thread, so that it need not wait for the loop between two.
-    That call is still queued, and can be revoked until the thread reaches it.
+    The calls `ahead` are already with the thread, so that it need not wait for the loop between
+    two. They are still queued, and each can be revoked until the thread reaches it.
+
+    Each time that the loop wakes, it takes the GIL from the function that is running. So in a run
+    of short, like calls several go ahead, and the loop takes their `outcomes` together.
     """
 
     def __init__(self, thread: CallThread, priority: int) -> None:
@@ -29,21 +37,37 @@ class Runner:
         self.priority = priority
         self.streams: dict[int, Stream] = {}  # by part of the device
         self.running: Op | None = None
-        self.next: Op | None = None
+        self.ahead: deque[Op] = deque()
+        self.outcomes: deque[Outcome] = deque()  # of `running` and those after it, from the thread
         self.is_signalling = False  # the running call waits for the pump, and not yet the thread
+        self.cancel_timer: Callable[[], object] | None = None
+        self._last: tuple[Estimate | None, float] = None, 0.0  # and how long its function took
 
     def has_room_for(self, op: Op) -> bool:
         if self.running is None:
             return True
         # A wait that is put on the stream now would hold up the rest of the running function.
-        stream = self.streams.get(op.account.part)
-        return self.next is None and not self.is_signalling and not waits(op, stream)
+        if self.is_signalling or waits(op, self.streams.get(op.account.part)):
+            return False
+        return not self.ahead or self._continues_the_run(op)
+
+    def _continues_the_run(self, op: Op) -> bool:
+        (estimate, seconds), previous = self._last, self.ahead[-1]
+        if estimate is None or not estimate.is_known or op.account is not previous.account:
+            return False
+        count = len(self.ahead) + 1
+        is_like = op.estimate is estimate is previous.estimate
+        return is_like and count <= MOST_AHEAD and count * (seconds + estimate.high) <= RUN_SECONDS
+
+    def note_returned(self, op: Op, seconds: float) -> None:
+        self._last = op.estimate, seconds
 
     def is_below(self, op: Op) -> bool:
-        return any(ahead and ahead.urgency < op.urgency for ahead in (self.running, self.next))
+        return any(other and other.urgency < op.urgency for other in (self.running, *self.ahead))
 
-    def drop_next(self) -> None:
-        self.next = None
+    def has_more_to_do(self) -> bool:
+        """On the thread, between two calls: whether another is left after the next."""
+        return len(self.ahead) > len(self.outcomes)
 
 
 class Backlog:
@@ -64,6 +88,9 @@ class Runners:
         self._by_priority: dict[int, list[Runner]] = {priority: [] for priority in PRIORITIES}
         self._backlogs: dict[tuple[int, int], Backlog] = {}
         self._stream_count = 0
+
+    def all(self) -> list[Runner]:
+        return [runner for runners in self._by_priority.values() for runner in runners]
 
     def runner_for(self, op: Op) -> Runner:
         """A function may block, so a call goes behind none of lower priority, threads allowing."""

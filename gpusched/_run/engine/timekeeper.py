@@ -79,10 +79,6 @@ class Timekeeper:
         """For a call, once the dispatcher has chosen its stream."""
         return self._pump.watch_timed(event, stream, since, self.dispatcher.forecast)
 
-    def note_functions(self, are_running: bool) -> None:
-        """Whether any call's function is running, and needs the GIL."""
-        self._pump.allow_polling(not are_running)
-
     def took_piece(self, op: Op, ticket: int, now: float) -> bool:
         """After `issue`: whether the op has commands left, and so stays with the dispatcher."""
         if self.dispatcher.steps >= op.weight:

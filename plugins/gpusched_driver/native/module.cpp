@@ -280,11 +280,6 @@ PyObject* pump_spin(PyObject* self, PyObject*) {
   Py_RETURN_NONE;
 }
 
-PyObject* pump_allow_polling(PyObject* self, PyObject* is_allowed) {
-  pump_of(self).allow_polling(is_allowed == Py_True);
-  Py_RETURN_NONE;
-}
-
 PyObject* pump_fileno(PyObject* self, PyObject*) { return PyLong_FromLong(pump_of(self).fileno()); }
 
 PyObject* pump_close(PyObject* self, PyObject*) {
@@ -304,7 +299,6 @@ PyMethodDef pump_methods[] = {
     {"poll", pump_poll, METH_NOARGS, nullptr},
     {"times", pump_times, METH_NOARGS, nullptr},
     {"spin", pump_spin, METH_NOARGS, nullptr},
-    {"allow_polling", pump_allow_polling, METH_O, nullptr},
     {"device_time", pump_device_time, METH_O, nullptr},
     {"failure", pump_failure, METH_NOARGS, nullptr},
     {"resume", pump_resume, METH_O, nullptr},

@@ -67,7 +67,7 @@ Ticket Pump::submit(JobView& job) {
     changed_.notify_one();
   }
   // Waking a thread is slow. With an alarm of its own, the loop need not wait for the pump to wake.
-  if (expected > kMaxNap && unreported() == 1 && may_poll_ && !spins_)
+  if (expected > kMaxNap && unreported() == 1 && !spins_)
     set_alarm(Clock::now() + expected - lead_for(expected) / 2);
   return last_ticket_;
 }
@@ -76,7 +76,7 @@ void Pump::poll(std::vector<Finished>& into) {
   into.clear();
   if (poll_for_ > 0ns) keep_loop_awake(Clock::now() + std::exchange(poll_for_, 0ns));
   // A lone job that is about to end is seen sooner from here than on the loop's next turn.
-  if (unreported() == 1 && may_poll_) {
+  if (unreported() == 1) {
     Time until = std::min(Clock::now() + kGlance, loop_awake_until_.load());
     while (!outbox_.has_news() && Clock::now() < until) relax();
   }
@@ -107,8 +107,8 @@ void Pump::resume(std::vector<Ticket> skip) {
 
 bool Pump::rest() {
   auto has_reason_to_poll = [&] {
-    if (outbox_.has_news() || has_failed_ || (spins_ && unreported())) return true;
-    return may_poll_ && Clock::now() < loop_awake_until_.load();
+    if (spins_ && unreported()) return true;
+    return outbox_.has_news() || has_failed_ || Clock::now() < loop_awake_until_.load();
   };
   if (poll_for_ > 0ns) keep_loop_awake(Clock::now() + std::exchange(poll_for_, 0ns));
   if (signalled_ && signalled_.exchange(false)) doorbell_.silence();
@@ -204,7 +204,7 @@ void Pump::pause(const Device& device, Time last_news) {
     if (device.is_watching()) nap = std::clamp((now - last_news) / 4, kMinNap, kMaxNap);
     if (auto next = pace(device.lanes(), now, device.last_landing)) {
       nap = std::min(nap.value_or(next->nap), next->nap);
-      if (next->imminent_until > now && may_poll_) {
+      if (next->imminent_until > now) {
         keep_loop_awake(next->imminent_until);
         wake_loop();
       }

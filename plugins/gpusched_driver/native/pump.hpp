@@ -26,7 +26,6 @@ class Pump {
   void resume(std::vector<Ticket> skip);
   bool rest();
   void spin() { spins_ = true; }
-  void allow_polling(bool is_allowed) { may_poll_ = is_allowed; }
   void stop(Duration patience);
   int fileno() const { return doorbell_.fileno(); }
 
@@ -62,7 +61,6 @@ class Pump {
   std::atomic<bool> signalled_{false};
   std::atomic<bool> stopping_{false};
   std::atomic<bool> spins_{false};  // neither side sleeps while a job is unfinished
-  std::atomic<bool> may_poll_{true};
   std::atomic<int> loop_cpu_{-1};
   std::atomic<int> thread_cpu_{-1};
 

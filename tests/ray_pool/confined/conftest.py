@@ -11,7 +11,7 @@ collect_ignore_glob = [] if MARK in os.environ else ["test_*.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)
-def local_ray(_private_environment):
+def local_ray(_private_environment, request):
     if MARK not in os.environ:
         pytest.skip("Ray runs only in a network namespace. Run tests/ray_pool/test_on_ray.py.")
     assert interfaces() == ["lo"]
@@ -23,7 +23,8 @@ def local_ray(_private_environment):
         _node_ip_address="127.0.0.1",
         include_dashboard=False,
         num_cpus=2,
-        num_gpus=2,  # only for Ray to count and hand out: the workers use the cpu backend
+        # Workers on the cpu backend need no real ones, which are only for Ray to hand out.
+        num_gpus=1 if request.config.getoption("--require-gpu") else 2,
         resources={"TPU": 0},  # on a machine that has one, Ray would ask a metadata server about it
         object_store_memory=200 << 20,
     )

@@ -100,6 +100,14 @@ async def await_a_handle(program):
         program.tasks.start_soon(program.wait_for, each)
 
 
+async def ask_a_batcher(program):
+    await program.requests.start_some()
+
+
+async def leave_a_batcher(program):
+    program.requests.cancel_one()
+
+
 async def refuse_a_launch(program):
     program.device.fail_next("launch", gpusched.GpuSchedError("an injected refusal"))
 
@@ -126,6 +134,8 @@ WEIGHTS = {
     cancel_a_call: 7,
     cancel_a_handle: 3,
     await_a_handle: 2,
+    ask_a_batcher: 2,
+    leave_a_batcher: 1,
     refuse_a_launch: 1,
     run_out_of_memory: 0.5,
     stall: 2,

@@ -14,7 +14,7 @@ import numpy as np
 import gpusched
 from gpusched.backend import Capability, Observer
 from gpusched.testing import ScriptedBackend
-from run.programs import actions, arrays, calls, sequential, work  # noqa: F401
+from run.programs import actions, arrays, batcher, calls, sequential, work  # noqa: F401
 from run.programs.history import LENGTH, Submission, rows
 from run.support import Call, kernel
 
@@ -91,6 +91,7 @@ class Program(Observer):
         descriptors, threads = set(os.listdir("/dev/fd")), set(threading.enumerate())
         async with gpusched.Scheduler(self.device, plugins=[self], **self.settings) as self.sched:
             self.blocking = gpusched.BlockingScheduler.over(self.sched)
+            self.requests = batcher.Requests(self)
             initial = await self._make_arrays()
             await self.sched.load(self.kernels[0])
             self.device.hold()
@@ -108,6 +109,7 @@ class Program(Observer):
                 await self.wait_for(each)
         assert not self.dangling, "an argument was dropped before its kernel ran"
         sequential.check(self.submissions, self.changes, initial, final, self.width > 1)
+        self.requests.check()
         self._check_nothing_is_left()
         assert set(os.listdir("/dev/fd")) <= descriptors, "a descriptor is left"
         for thread in set(threading.enumerate()) - threads:
@@ -235,8 +237,10 @@ class Program(Observer):
     async def finish_everything(self):
         self.stalls.close()
         with anyio.move_on_after(self.patience):
-            while self.sched.statistics().in_flight or any(
-                each.is_live or not each.call.has_ended for each in self.submissions
+            while (
+                self.sched.statistics().in_flight
+                or any(each.is_live or not each.call.has_ended for each in self.submissions)
+                or not all(call.has_ended for call in self.requests.calls)
             ):
                 self.finish_some_work()
                 await self.let_threads_run()
@@ -250,7 +254,7 @@ class Program(Observer):
 
 async def run_seeds(seeds, **options):
     """Return the submissions of all the programs."""
-    submissions = []
+    submissions, answered = [], 0
     for seed in seeds:
         program = Program(seed, **options)
         try:
@@ -259,4 +263,6 @@ async def run_seeds(seeds, **options):
             error.add_note(f"Seed {seed}, {program.ending}, {program.settings}")
             raise
         submissions += program.submissions
+        answered += len(program.requests.answers)
+    assert answered, "no request to a batcher was answered"
     return submissions

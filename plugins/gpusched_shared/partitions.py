@@ -1,4 +1,4 @@
-"""Green contexts, for the `driver` and `cupy` backends. CuPy has no calls of its own for them."""
+"""Green contexts."""
 
 from __future__ import annotations
 
