@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._describe.access import Marked
 
+_CONTAINERS = (tuple, list, dict)
 _NEVER_ARRAYS = (int, float, str, bytes, type(None), type)
 
 
@@ -19,7 +20,7 @@ def leaves(values: Iterable[object]) -> list[Any]:
         value = pending.pop()
         if isinstance(value, _NEVER_ARRAYS):
             continue
-        if not isinstance(value, tuple | list | dict):
+        if not isinstance(value, _CONTAINERS):
             found.append(value)
         elif id(value) not in seen:
             seen.add(id(value))
@@ -31,7 +32,7 @@ def unwrapped(value: Any) -> Any:
     """`value` with no access wrappers. A container that has none is passed on as it is."""
     if isinstance(value, Marked):
         return value.target
-    if not isinstance(value, tuple | list | dict) or Marked not in map(type, leaves([value])):
+    if not isinstance(value, _CONTAINERS) or Marked not in map(type, leaves([value])):
         return value
     if isinstance(value, dict):
         result = copy.copy(value)

@@ -15,6 +15,7 @@ from ..._plan.dispatch.dispatcher import Dispatcher
 from ..._plan.dispatch.streams import waits
 from ..._plan.fairness.accounts import Accounts
 from ..._plan.graph.graph import Graph
+from ..._plan.lines import Link
 from ...backend import Pump
 from ..aio.loops import Loop
 from ..calls.thread import CallThread, Outcome
@@ -80,17 +81,15 @@ class Calls:
             self._graph.hold_back(op)
             return
         backlog = self._runners.backlog_for(op)
-        runner, is_its_turn = (
-            self._runners.runner_for(op),
-            backlog.offered is op or not backlog.held.count,
-        )
+        runner = self._runners.runner_for(op)
+        is_its_turn = backlog.offered is op or not backlog.held.count
         if backlog.offered is op:
             backlog.offered = None
 
         if not (is_its_turn and runner.has_room_for(op)):
             self._graph.hold_back(op)
             link = backlog.held.add(op, op.urgency, op.account, is_its_turn)
-            call.on_revoke = partial(backlog.held.remove, link, False)
+            call.on_revoke = partial(_leave, backlog, link)
             call.place_in_line = link
             self.backlog.add(backlog)
         elif runner.running is not None:
@@ -118,10 +117,9 @@ class Calls:
             if rival is not None and rival.state is QUEUED and rival.urgency >= op.urgency:
                 continue
             if self._runners.runner_for(op).has_room_for(op):
-                backlog.held.serve(
-                    _call_of(op).place_in_line, op.estimate.expected if op.estimate else 1.0
-                )
-                _call_of(op).on_revoke = None
+                call = _call_of(op)
+                backlog.held.serve(call.place_in_line, op.estimate.expected if op.estimate else 1.0)
+                call.on_revoke = None
                 self._graph.let_through(op)
                 backlog.offered, has_offered = op, True
         return has_offered
@@ -223,7 +221,7 @@ class Calls:
             self._dispatcher.hand_over(op, stream, ticket, now)
 
         if runner.ahead:
-            self._start(runner.ahead.popleft(), runner, now)
+            self._start(runner.ahead.pop(0), runner, now)
         else:
             runner.running = None
 
@@ -245,6 +243,11 @@ class Calls:
         self._dispatcher.complete_on_host(op, now)
 
 
+def _leave(backlog: Backlog, link: Link) -> None:
+    backlog.held.remove(link, False)
+
+
 def _call_of(op: Op) -> Call:
-    assert isinstance(op.work, Call)
-    return op.work
+    call = op.work
+    assert isinstance(call, Call)
+    return call

@@ -9,6 +9,7 @@ from ..._plan.graph.graph cimport Graph
 from ..._plan.graph.node cimport Node
 from ..aio.waiters cimport Waiter
 from ..work.base cimport StagedWork, Work
+from .calls cimport Calls
 from .ledger cimport Ledger
 from .op cimport HostStep, Op, new_op
 from .steps cimport HostSteps
@@ -29,7 +30,8 @@ cdef class Engine:
     cdef Timekeeper _timekeeper
     cdef dict _watches, _side_tickets
     cdef set _call_backlog
-    cdef object _calls, _deadlines, _failures, _pump, _on_fault, _on_bug, _draining
+    cdef readonly Calls _calls
+    cdef object _deadlines, _failures, _pump, _on_fault, _on_bug, _draining
     cdef bint _is_observed, _is_timing
 
     @cython.locals(now=double, op=Op)

@@ -21,6 +21,8 @@ MOST_AHEAD = 8
 RUN_SECONDS = 0.006
 """The calls that are with a thread, and have not begun, should take no longer than this."""
 
+_LOWEST, _HIGHEST = PRIORITIES[0], PRIORITIES[-1]
+
 
 class Runner:
     """A call thread, as the engine sees it.
@@ -37,11 +39,12 @@ class Runner:
         self.priority = priority
         self.streams: dict[int, Stream] = {}  # by part of the device
         self.running: Op | None = None
-        self.ahead: deque[Op] = deque()
+        self.ahead: list[Op] = []
         self.outcomes: deque[Outcome] = deque()  # of `running` and those after it, from the thread
         self.is_signalling = False  # the running call waits for the pump, and not yet the thread
         self.cancel_timer: Callable[[], object] | None = None
-        self._last: tuple[Estimate | None, float] = None, 0.0  # and how long its function took
+        self._estimate: Estimate | None = None  # of the last call to return
+        self._seconds = 0.0  # that its function took
 
     def has_room_for(self, op: Op) -> bool:
         if self.running is None:
@@ -52,18 +55,23 @@ class Runner:
         return not self.ahead or self._continues_the_run(op)
 
     def _continues_the_run(self, op: Op) -> bool:
-        (estimate, seconds), previous = self._last, self.ahead[-1]
+        estimate, previous = self._estimate, self.ahead[-1]
         if estimate is None or not estimate.is_known or op.account is not previous.account:
             return False
         count = len(self.ahead) + 1
-        is_like = op.estimate is estimate is previous.estimate
-        return is_like and count <= MOST_AHEAD and count * (seconds + estimate.high) <= RUN_SECONDS
+        is_short = count * (self._seconds + estimate.high) <= RUN_SECONDS
+        return op.estimate is estimate is previous.estimate and count <= MOST_AHEAD and is_short
 
     def note_returned(self, op: Op, seconds: float) -> None:
-        self._last = op.estimate, seconds
+        self._estimate, self._seconds = op.estimate, seconds
 
     def is_below(self, op: Op) -> bool:
-        return any(other and other.urgency < op.urgency for other in (self.running, *self.ahead))
+        if self.running is not None and self.running.urgency < op.urgency:
+            return True
+        for other in self.ahead:  # noqa: SIM110  (it must stay in C)
+            if other.urgency < op.urgency:
+                return True
+        return False
 
     def has_more_to_do(self) -> bool:
         """On the thread, between two calls: whether another is left after the next."""
@@ -98,7 +106,7 @@ class Runners:
         for runner in runners:
             if not runner.is_below(op):
                 return runner
-        reserved = sum(not others for others in self._by_priority.values())
+        reserved = len([others for others in self._by_priority.values() if not others])
         if not runners or len(self._spare) > reserved:
             runners.append(self._new_runner(_nearest(op.urgency)))
         return runners[-1]
@@ -119,9 +127,10 @@ class Runners:
 
     def backlog_for(self, op: Op) -> Backlog:
         key = _nearest(op.urgency), op.account.part
-        if key not in self._backlogs:
-            self._backlogs[key] = Backlog(self._accounts)
-        return self._backlogs[key]
+        backlog = self._backlogs.get(key)
+        if backlog is None:
+            backlog = self._backlogs[key] = Backlog(self._accounts)
+        return backlog
 
     def _new_runner(self, priority: int) -> Runner:
         thread = self._spare.pop()
@@ -130,4 +139,4 @@ class Runners:
 
 
 def _nearest(priority: int) -> int:
-    return min(max(priority, PRIORITIES[0]), PRIORITIES[-1])
+    return min(max(priority, _LOWEST), _HIGHEST)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -131,7 +131,7 @@ class CallRequest:
 
 
 def check_touches(name: str, touches: object) -> None:
-    if not isinstance(touches, tuple | list):
+    if not isinstance(touches, (tuple, list)):
         raise ArgumentError(
             f"{name}: touches must be a list of arrays, not {type(touches).__name__}. "
             "Write touches=[x].",
@@ -152,7 +152,7 @@ def callers_streams(
 
 
 def _checked_name(function: Any) -> str:
-    if isinstance(function, Kernel | Batch):
+    if isinstance(function, (Kernel, Batch)):
         raise ValidationError(
             f"A call takes a function, and not a {type(function).__name__}. Use sched.launch.",
             code=ValidationCode.ARGUMENT_TYPE,
@@ -187,7 +187,7 @@ def _identity_of(function: Any) -> int:
     """The same for the lambdas, partials and bound methods that a program makes for each call."""
     while isinstance(function, partial):
         function = function.func
-    if inspect.ismethod(function):
+    if type(function) is MethodType:
         return id(function.__self__)
     return id(getattr(function, "__code__", function))
 

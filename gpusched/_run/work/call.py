@@ -99,4 +99,4 @@ class Call(Work):
         self.function = self.caller = self.on_revoke = self.gate = None
         self.args = self.declared = self.own_arrays = ()
         self.held = []
-        super().let_go()
+        Work.let_go(self)

@@ -1,0 +1,2 @@
+cpdef loaded(str module, str name)
+cpdef bint is_a(obj, str module, str name) except -1
