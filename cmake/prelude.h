@@ -1,4 +1,4 @@
-/* Read ahead of each module that Cython has translated. It only makes that code faster. */
+/* Included before each module that Cython has translated. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 

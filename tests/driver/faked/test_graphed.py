@@ -196,7 +196,7 @@ async def test_callers_who_wait_for_the_queue_hold_no_results(open_scheduler, fa
             await sched.call(fn, x[:4], read(x[4:]))
             most = max(most, sched.statistics().device_bytes)
 
-        await concurrently(600, request)
+        await concurrently(5 * MOST_AT_ONCE, request)
         assert most < (2 * MOST_AT_ONCE + 40) * 16  # the spares, and the few that are in use
 
 
