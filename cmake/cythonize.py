@@ -9,13 +9,17 @@ import ast
 import sys
 from pathlib import Path
 
-from Cython.Compiler import Main, Options
+from Cython.Compiler import ExprNodes, Main, Options
 
 PREFIX = "# options: "
 
 source, output = sys.argv[1:]
 directives = Options.get_directive_defaults()
 directives.update(annotation_typing=False, auto_pickle=False, binding=False)
+
+# Only the .pxd may give types. Cython 3.3.0 infers them from annotations all the same, and then
+# crashes in a loop over an attribute of such a variable.
+ExprNodes.AnnotationNode.analyse_as_type = lambda annotation, scope: None
 
 first_line = Path(source).with_suffix(".pxd").read_text(encoding="utf-8").partition("\n")[0]
 if first_line.startswith(PREFIX):

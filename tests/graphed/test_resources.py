@@ -10,6 +10,7 @@ import pytest
 
 import gpusched
 from gpu.support import MS, run_program, spin, stamp
+from gpusched._run.submit.graphed import GraphedCalls
 from graphed.support import WARM, concurrently, counted, replayed, scale
 
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
@@ -176,7 +177,11 @@ async def test_a_cancelled_replay_spoils_what_it_would_have_written(gpu):
 async def test_a_pump_that_cannot_launch_graphs_leaves_them_to_a_thread(
     backend, torch, monkeypatch
 ):
-    monkeypatch.setattr("gpusched._run.submit.graphed.GraphedCalls.can_pump", lambda *_: False)
+    def with_a_plain_pump(device, *rest):
+        device.pump.launches_graphs = False
+        return GraphedCalls(device, *rest)
+
+    monkeypatch.setattr("gpusched._run.session.GraphedCalls", with_a_plain_pump)
     increment, xs = counted(lambda x: x + 1), list(torch.arange(32.0, device="cuda")[:, None])
     async with gpusched.Scheduler(backend) as sched:
         await replayed(sched, increment, lambda: xs[:1])

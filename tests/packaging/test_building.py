@@ -41,7 +41,8 @@ def sdist(tmp_path_factory):
 
 
 def test_the_sdist_has_all_that_a_native_build_reads_and_nothing_built(sdist):
-    sources = ["CMakeLists.txt", "gpusched/**/*.py", "gpusched/**/*.pxd", "plugins/*/native/*"]
+    sources = ["CMakeLists.txt", "cmake/*.*", "gpusched/**/*.py", "gpusched/**/*.pxd"]
+    sources += ["plugins/*/native/*"]
     assert files(sdist, *sources) == files(ROOT, *sources)
     assert not files(sdist, "**/*.so", "**/*.pyc", ".tox", ".venv")
 
