@@ -44,4 +44,4 @@ def test_a_loop_over_an_attribute_of_an_annotated_argument_works(tmp_path):
     (tmp_path / "shelves.py").unlink()
 
     program = "from shelves import *; print(lengths(Shelf(['a', 'bcd'])))"
-    assert run(sys.executable, "-c", program) == "[1, 3]\n"
+    assert run(sys.executable, "-E", "-c", program) == "[1, 3]\n"

@@ -12,8 +12,10 @@ import anyio
 import numpy as np
 
 import gpusched
+from gpusched._run.engine import op
 from gpusched.testing import ScriptedBackend, stub_kernel
 
+IS_COMPILED = not op.__file__.endswith(".py")
 TOP = 100
 """A priority above any that a test competes with."""
 LARGE = 1 << 20

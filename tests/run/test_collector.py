@@ -10,11 +10,9 @@ import pytest
 import gpusched
 from gpusched import pointer
 from gpusched._run.engine import op
-from run.support import Device, add, error_of, is_gone, look, mix, plug
+from run.support import IS_COMPILED, Device, add, error_of, is_gone, look, mix, plug
 
 pytestmark = pytest.mark.anyio
-
-IS_COMPILED = not op.__file__.endswith(".py")
 
 
 class Client:

@@ -7,8 +7,7 @@ import pytest
 
 from gpusched import ArgumentError, Batch, read, unordered, write
 from gpusched._run.aio.workers import Workers
-from gpusched._run.engine.op import IS_COMPILED
-from run.support import Device, add, host, kernel, look, mix, plug, values
+from run.support import IS_COMPILED, Device, add, host, kernel, look, mix, plug, values
 
 pytestmark = pytest.mark.anyio
 

@@ -1,6 +1,6 @@
 cimport cython
 
-cdef tuple _CONTAINERS, _NEVER_ARRAYS
+cdef tuple _NEVER_ARRAYS
 
 @cython.locals(found=list, seen=set, pending=list)
 cpdef list leaves(values)

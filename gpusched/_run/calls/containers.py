@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
 from typing import Any
 
-from ..._describe.access import Marked
-
-_CONTAINERS = (tuple, list, dict)
+CONTAINERS = (tuple, list, dict)
 _NEVER_ARRAYS = (int, float, str, bytes, type(None), type)
 
 
@@ -20,23 +17,9 @@ def leaves(values: Iterable[object]) -> list[Any]:
         value = pending.pop()
         if isinstance(value, _NEVER_ARRAYS):
             continue
-        if not isinstance(value, _CONTAINERS):
+        if not isinstance(value, CONTAINERS):
             found.append(value)
         elif id(value) not in seen:
             seen.add(id(value))
             pending += value.values() if isinstance(value, dict) else value
     return found[::-1]
-
-
-def unwrapped(value: Any) -> Any:
-    """`value` with no access wrappers. A container that has none is passed on as it is."""
-    if isinstance(value, Marked):
-        return value.target
-    if not isinstance(value, _CONTAINERS) or Marked not in map(type, leaves([value])):
-        return value
-    if isinstance(value, dict):
-        result = copy.copy(value)
-        result.update({key: unwrapped(item) for key, item in value.items()})
-        return result
-    items = [unwrapped(item) for item in value]
-    return getattr(type(value), "_make", type(value))(items)

@@ -27,8 +27,9 @@ from ..._guard.arrays import (
 )
 from ..._guard.imported import is_a, loaded
 from ..._guard.views import producer_of
-from ..calls.containers import leaves, unwrapped
+from ..calls.containers import leaves
 from ..calls.thread import RESUMABLE
+from ..calls.unwrapping import unwrapped
 from ..memory.array import DeviceArray
 from ..work.call import Call, CallerState
 from .batch import Batch

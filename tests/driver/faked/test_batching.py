@@ -97,7 +97,7 @@ async def test_a_replay_whose_results_find_no_memory_fails_its_requests(sched, m
 
     arrays = [np.full(4, n, "uint32") for n in range(2)]
     infer = sched.batched(gpusched.graphed(lambda x: x), max_size=2, max_wait=0.003)
-    monkeypatch.setattr("gpusched._graphed.results.Results.allocate", refuse)
+    monkeypatch.setattr("gpusched._graphed.results._allocate_block", refuse)
     for _ in range(2 * WARM):
         outcomes = await together(*map(infer, arrays))
     assert [type(outcome) for outcome in outcomes] == [gpusched.OutOfMemory] * 2
