@@ -47,6 +47,18 @@ async def test_our_stream_is_current_in_both_frameworks(sched):
     assert torch.cuda.current_stream().cuda_stream == cupy.cuda.get_current_stream().ptr == 0
 
 
+async def test_the_end_of_cupys_with_block_goes_back_to_our_stream(sched):
+    def after_a_block():
+        with cupy.cuda.Stream():
+            pass
+        return cupy.cuda.get_current_stream().ptr
+
+    assert await sched.call(lambda: after_a_block() == int(gpusched.current_stream()))
+    with cupy.cuda.Stream.null:  # the control: it forgets a stream that `use()` made current
+        cupy.cuda.Stream().use()
+        assert after_a_block() == 0
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
 @pytest.mark.parametrize("seed", range(2))
 async def test_random_programs_of_libraries_and_launches(sched, seed):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ class Frameworks:
         self._device = device
         self._torch_stream = lru_cache(MOST_STREAMS)(partial(_torch_stream, device))
         self._cupy_streams: dict[int, Any] = {}
+        self._cupy_block = ExitStack()  # open from one call until the next
 
     def imported(self) -> Imported:
         return Imported(_has_torch(), loaded("cupy.cuda", "using_allocator") is not None)
@@ -46,7 +48,9 @@ class Frameworks:
             if stream not in self._cupy_streams:
                 wrap = sys.modules["cupy"].cuda.Stream.from_external
                 self._cupy_streams[stream] = wrap(_Handle(stream))
-            self._cupy_streams[stream].use()
+            # Not `use()`, which the end of any later `with stream:` block would undo.
+            self._cupy_block.close()
+            self._cupy_block.enter_context(self._cupy_streams[stream])
 
     def hand_results_to(self, results: Iterable[object], torch_stream: int | None) -> None:
         """PyTorch can be told who else uses a tensor. For CuPy, see `CupyAllocator`."""
