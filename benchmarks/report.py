@@ -105,6 +105,10 @@ def verdicts(results):
             yield [measure, who, figure(value), f"{sign} {bound}", "met" if is_met else "MISSED"]
 
 
+def scorecard(results):
+    return markdown(["Measure", "Of", "Result", "Target", ""], verdicts(results))
+
+
 def table(machine, results):
     # Measures of the same contestants share a table.
     groups = []
@@ -120,17 +124,17 @@ def table(machine, results):
             for name in results[measures[0]]
         ]
         parts.append(markdown(["", *measures], rows))
-    parts.append(markdown(["Measure", "Of", "Result", "Target", ""], verdicts(results)))
+    parts.append(scorecard(results))
     return "\n\n".join(parts) + "\n"
 
 
 def chart(machine, results, path):
-    from matplotlib.figure import Figure
-
     panels = [(RATE, True), (TRIP, False), (CALL, False)]
     panels = [(measure, more_is_better) for measure, more_is_better in panels if measure in results]
     if not panels:
         return
+    from matplotlib.figure import Figure
+
     picture = Figure(figsize=(5.2 * len(panels), 4), layout="constrained")
     picture.suptitle(machine["device"])
     all_axes = picture.subplots(1, len(panels), squeeze=False)[0]
