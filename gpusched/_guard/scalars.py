@@ -68,7 +68,9 @@ def _function(value: object, ctype: CType, what: str) -> bytes:
 
 def _struct(value: Any, ctype: CType, what: str) -> bytes:
     data, dtype = _record(value, ctype, what), _dtype_of_record(value)
-    if dtype is not None and (problem := misread_member(dtype, ctype)):
+    if dtype is None or dtype.itemsize != len(data):  # NumPy leaves out a ctypes base's fields
+        return data
+    if problem := misread_member(dtype, ctype):
         raise ArgumentError(
             f"{what} is `{ctype}`, which {problem}. Match the struct's members, or pass bytes if "
             "the kernel should reinterpret them.",

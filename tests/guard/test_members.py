@@ -123,6 +123,17 @@ def test_a_value_is_checked_in_the_same_way(parameters):
     assert "float8_e5m2" in str(refusal(narrow, E5M2(1)))
 
 
+def test_a_ctypes_struct_may_inherit_its_first_members(parameters):
+    class Base(ctypes.Structure):
+        _fields_ = (("mass", ctypes.c_float),)
+
+    class Derived(Base):
+        _fields_ = (("id", ctypes.c_int),)
+
+    value = Derived(1.5, 2)
+    assert bind(parameters["Mixed"][0].type, value).arguments == bytes(value)
+
+
 def test_only_the_structs_with_unknown_members_are_listed_as_unchecked(parameters):
     unknown = {name for name in CASES if reconcile("k", None, parameters[name])[1]}
     assert unknown == {"Matrix", "HasUnion", "Word", "Bits", "Built", "OnEmpty", "Packed"}
