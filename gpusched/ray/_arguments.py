@@ -10,6 +10,7 @@ import array
 import ctypes
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ LARGEST_VALUE = 32_764
 
 _WRAPPER, _POINTER = type(read(None)), type(pointer(0))
 _RECORDS = (ctypes.Structure, ctypes.Union, ctypes.Array)
+_NOT_FROM_A_DTYPE = (ctypes.c_char, ctypes.c_wchar, ctypes.c_longdouble)
 _BUFFERS = (bytearray, memoryview, array.array, mmap.mmap)
 
 
@@ -40,16 +42,17 @@ class Parameter(NamedTuple):
     is_const: bool
 
 
-class Record(NamedTuple):
-    """A ctypes struct or array. Its class often cannot be pickled, so the worker makes its like."""
+class CtypesArray(NamedTuple):
+    """The worker makes its like, since a NumPy array would be taken for a pointer's data."""
 
-    name: str
-    dtype: np.dtype[Any]
+    element: Any  # a dtype, or a ctypes type that NumPy cannot make from one
+    length: int
     data: bytes
 
     def rebuilt(self) -> object:
-        like: Any = type(self.name, (np.ctypeslib.as_ctypes_type(self.dtype),), {})
-        return like.from_buffer_copy(self.data)
+        is_dtype = isinstance(self.element, np.dtype)
+        element: Any = np.ctypeslib.as_ctypes_type(self.element) if is_dtype else self.element
+        return (element * self.length).from_buffer_copy(self.data)
 
 
 class View(NamedTuple):
@@ -76,7 +79,7 @@ class Packed:
 
     def unpack(self) -> tuple[list[object], list[NDArray[Any]]]:
         """The arguments to launch with, and the arrays to send back afterwards."""
-        args = [v.rebuilt() if isinstance(v, Record) else v for v in self.values]
+        args = [v.rebuilt() if isinstance(v, CtypesArray) else v for v in self.values]
         arrays: dict[int, NDArray[Any]] = {}
         for buffer, views in self.buffers:
             for view in views:
@@ -182,14 +185,23 @@ def _copied(value: Any) -> object:
         return value.copy()
     if isinstance(value, ctypes._SimpleCData):
         return type(value).from_buffer_copy(value)
-    if not isinstance(value, _RECORDS):
-        return value
-    try:
-        record = Record(type(value).__name__, np.dtype(type(value)), bytes(value))
-        record.rebuilt()
-    except (TypeError, ValueError, NotImplementedError):  # NumPy has no bit fields or pointers
-        return bytes(value)
-    return record
+    return _without_its_class(value) if isinstance(value, _RECORDS) else value
+
+
+def _without_its_class(record: Any) -> object:
+    """A ctypes class often cannot be pickled. The worker's checks need only what it holds."""
+    data, is_array = bytes(record), isinstance(record, ctypes.Array)
+    if is_array and record._type_ in _NOT_FROM_A_DTYPE:
+        return CtypesArray(record._type_, len(record), data)
+    with suppress(TypeError, ValueError, NotImplementedError):  # bit fields, or pointers
+        dtype = np.dtype(type(record))
+        if dtype.itemsize == len(data):  # NumPy leaves out a base class's fields
+            if not is_array:
+                return np.frombuffer(data, dtype)[0]
+            described = CtypesArray(np.dtype(record._type_), len(record), data)
+            described.rebuilt()
+            return described
+    return np.void(data)  # not `bytes`, which a pointer would take as a buffer
 
 
 def _rewrapped(like: object, target: object) -> object:

@@ -49,7 +49,7 @@ class Terms:
     ) -> Self:
         return cls(
             name,
-            options.integer(priority, "priority"),
+            options.priority(priority),
             _from_now(queue_timeout, "queue_timeout"),
             _from_now(finish_within, "finish_within"),
             options.integer(retries, "retries", 0),

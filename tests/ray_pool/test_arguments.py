@@ -171,12 +171,36 @@ async def test_a_ctypes_struct_that_numpy_cannot_describe_travels_as_its_bytes(s
     assert out[0] == 11
 
 
-async def test_a_ctypes_struct_with_the_wrong_members_is_refused(sched):
-    class Swapped(ctypes.Structure):
-        _fields_ = (("by", ctypes.c_float), ("unused", ctypes.c_int))
+def struct(*members, base=ctypes.Structure):
+    fields = [(f"{base.__name__}{n}", member) for n, member in enumerate(members)]
+    return type("Step", (base,), {"_fields_": fields})
 
-    with pytest.raises(gpusched.ArgumentError, match="Match the struct's members"):
-        await launch(sched, jobs.by_value, ints(1), Swapped(5), (2, 3))
+
+async def test_a_ctypes_struct_travels_with_the_members_that_it_inherits(sched):
+    out, step = ints(1), struct(ctypes.c_float, base=struct(ctypes.c_int))(5)
+    await launch(sched, jobs.by_value, out, step, (2, 3))
+    assert out[0] == 11
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (struct(ctypes.c_float, ctypes.c_int), "Match the struct's members"),
+        (struct(ctypes.c_char * 4, ctypes.c_int), "Match the struct's members"),
+        (struct(ctypes.c_char * 4, ctypes.c_float, base=ctypes.BigEndianStructure), "byte order"),
+    ],
+)
+async def test_a_ctypes_struct_that_would_be_misread_is_refused(sched, step, message):
+    with pytest.raises(gpusched.ArgumentError, match=message):
+        await launch(sched, jobs.by_value, ints(1), step(), (2, 3))
+
+
+@pytest.mark.parametrize(
+    "kind", [ctypes.c_char * 8, ctypes.c_char_p * 2, struct(ctypes.POINTER(ctypes.c_int))]
+)
+async def test_a_ctypes_value_is_never_taken_for_a_buffer(sched, kind):
+    with pytest.raises(gpusched.ArgumentError, match="argument 1"):
+        await launch(sched, jobs.set_byte, read(kind()), 0)
 
 
 def read_only(array):
@@ -198,6 +222,8 @@ def read_only(array):
         (gpusched.unordered(ints(8)), 1, ints(8), 1, 1),
         (ints(8), 1, [1, 2], 1, 1),
         (ints(8), 1, (ctypes.c_int * 2)(), 1, 1),
+        (ints(8), 1, (ctypes.c_int * 2 * 2)(), 1, 1),
+        (ints(8), (ctypes.c_char * 4)(), ints(8), 1, 1),
         (ints(8), 1, ints(8), 1),
         ((ints(8), 1, ints(8), 1, 1),),
     ],

@@ -4,11 +4,12 @@ import subprocess
 import sys
 import types
 
+import numpy as np
 import pytest
 
 import gpusched
 import gpusched.ray
-from gpusched.ray import Pool
+from gpusched.ray import Pool, _options
 from ray_pool import jobs
 
 pytestmark = pytest.mark.anyio
@@ -64,3 +65,13 @@ async def test_a_pool_that_is_not_open_refuses_calls():
 def test_a_bad_setting_is_refused_at_once(settings, message):
     with pytest.raises(gpusched.ValidationError, match=message):
         Pool(**settings)
+
+
+def test_an_integer_is_anything_that_indexes_but_a_bool():
+    assert [_options.integer(n, "retries", 0) for n in (np.array(2), 10**20)] == [2, 10**20]
+    for wrong in True, np.True_, 1.0, "1":
+        with pytest.raises(gpusched.ValidationError, match="must be an integer") as caught:
+            Pool(workers=wrong)
+    assert caught.value.requested == "1"
+    with pytest.raises(gpusched.ValidationError, match="out of range"):
+        Pool(workers=10**5000)
