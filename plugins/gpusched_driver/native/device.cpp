@@ -54,7 +54,7 @@ void Device::accept(std::vector<Job>& jobs) {
 
 void Device::resume(const std::vector<Ticket>& skip) {
   for (auto& job : backlog_)
-    if (std::binary_search(skip.begin(), skip.end(), job.ticket)) {
+    if (job.kind == kRun && std::binary_search(skip.begin(), skip.end(), job.ticket)) {
       job.commands.clear();
       job.producers.clear();
     }
