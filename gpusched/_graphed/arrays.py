@@ -48,15 +48,10 @@ class ArrayMaker:
     """Makes arrays on one scheduler's device. Any method may block."""
 
     def __init__(
-        self,
-        place: Place,
-        memory: int,
-        empty: Callable[..., Any],
-        device_array: Callable[[ArrayView], Any],
+        self, place: Place, empty: Callable[..., Any], device_array: Callable[[ArrayView], Any]
     ) -> None:
         """`empty` takes a shape and a dtype. Both functions give a `DeviceArray`."""
         self.place = place
-        self.memory = memory  # the device's, in bytes
         self._empty = empty
         self._device_array = device_array
 

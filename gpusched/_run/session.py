@@ -140,7 +140,9 @@ class Session:
         for thread in self._call_threads:
             thread.launch = DirectLauncher(thread, self.loader, self.memory, place, info).launch
 
-        self.graphed = GraphedCalls(device, place, self.memory, home, workers, quiet.wait)
+        self.graphed = GraphedCalls(
+            device, place, self.memory, settings.memory_limit, home, workers, quiet.wait
+        )
 
         self.batchers: weakref.WeakSet[HeldRequests] = weakref.WeakSet()
         self.fault: DeviceFault | None = None

@@ -27,7 +27,7 @@ def test_copying_each_block_rebuilds_the_result(torch, form, is_inference):
     with torch.inference_mode(is_inference):
         captured = FORMS[form](torch.arange(12.0).view(3, 4).clone())
     results = Results(captured, [], HOST, "fn")
-    first, second = results.allocate(ArrayMaker(HOST, 0, None, None), 2)
+    first, second = results.allocate(ArrayMaker(HOST, None, None), 2)
     for address, start, block in zip(first.addresses, results.starts, results.blocks, strict=True):
         ctypes.memmove(address, start, block.nbytes)
 

@@ -15,9 +15,13 @@ from ..aio.future import Future
 from ..aio.workers import Workers
 
 MOST_AT_ONCE = 256
-SHARE_AT_ONCE = 2048
-"""One refill takes at most this part of the device's memory. Each one interrupts the loop."""
 MOST_STREAMS = 8  # for which one recording keeps results
+
+
+def room_for_a_refill(total_memory: int, memory_limit: int | None) -> int:
+    """In bytes. Refills should be large, since each one interrupts the loop."""
+    room = total_memory // 2048
+    return room if memory_limit is None else min(room, memory_limit // 64)
 
 
 class Spares:
@@ -32,6 +36,7 @@ class Spares:
         results: Results,
         maker: ArrayMaker,
         workers: Workers,
+        room: int,
         torch_stream: int | None,
         cupy_stream: Any,
     ) -> None:
@@ -42,8 +47,9 @@ class Spares:
         self._ready: deque[Fresh] = deque()
         self._refill: Future[list[Fresh]] | None = None
         self._count = 1  # in the last refill. Each doubles it, so a rare caller costs little
+        self._has_failed = False  # after which each adds only one
         nbytes = sum(block.nbytes for block in results.blocks)
-        self._most = max(1, min(MOST_AT_ONCE, maker.memory // SHARE_AT_ONCE // max(nbytes, 1)))
+        self._most = max(1, min(MOST_AT_ONCE, room // max(nbytes, 1)))
         self._has_arrays = bool(results.blocks)
 
     def take(self) -> Fresh | None:
@@ -51,15 +57,20 @@ class Spares:
         if not self._has_arrays:
             return self._results.allocate(self._maker, 1)[0]
         fresh = self._ready.popleft() if self._ready else None
-        if len(self._ready) < self._count and self._refill is None:
-            self._count = min(2 * self._count, self._most)
+        if (fresh is None or len(self._ready) < self._count) and self._refill is None:
+            self._count = min(self._count + (1 if self._has_failed else self._count), self._most)
             self._refill = self._workers.start(partial(self._allocate, self._count), self._refilled)
         return fresh
 
     async def wait(self) -> Fresh:
         while (fresh := self.take()) is None:
-            assert self._refill is not None
-            await self._refill.result()
+            refill, count = self._refill, self._count
+            assert refill is not None
+            try:
+                await refill.result()
+            except GpuSchedError:
+                if count == 1 or self._refill is refill:  # in which case the workers have stopped
+                    raise
         return fresh
 
     def _allocate(self, count: int) -> list[Fresh]:
@@ -71,19 +82,24 @@ class Spares:
         if error is None:
             self._ready += made
             made.clear()  # the future's waiters must not keep other callers' results
+        else:  # fewer may fit
+            self._count //= 4
+            self._has_failed = True
 
 
 def spares_for(
     recording: Recording,
     maker: ArrayMaker,
     workers: Workers,
+    room: int,
     torch_stream: int | None,
     cupy_stream: Any,
 ) -> Spares:
     known, key = recording.spares, (torch_stream, cupy_stream and cupy_stream.ptr)
     spares: Spares | None = known.get(key)
     if spares is None:
-        spares = known[key] = Spares(recording.results, maker, workers, torch_stream, cupy_stream)
+        spares = Spares(recording.results, maker, workers, room, torch_stream, cupy_stream)
+        known[key] = spares
         if len(known) > MOST_STREAMS:
             del known[next(iter(known))]
     return spares

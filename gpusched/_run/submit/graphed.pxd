@@ -11,7 +11,7 @@ cdef class GraphedRequest
 cdef class GraphedCalls:
     cdef readonly object place, runs_on_stream, graphs
     cdef readonly Shortcuts shortcuts
-    cdef object _pump_replays, _workers
+    cdef object _pump_replays, _room, _workers
 
     @cython.locals(request=GraphedRequest)
     cpdef request(self, function, tuple args, touches)

@@ -16,7 +16,7 @@ from ..._graphed.wrapper import Graphed, Invocation, invocation_of
 from ..._guard import caller
 from ..._guard.arrays import Place
 from ..aio.workers import Workers
-from ..calls.spares import Spares, spares_for
+from ..calls.spares import Spares, room_for_a_refill, spares_for
 from ..current import running_call
 from ..device.layout import partition_of
 from ..device.opening import OpenDevice
@@ -36,6 +36,7 @@ class GraphedCalls:
         device: OpenDevice,
         place: Place,
         memory: Memory,
+        memory_limit: int | None,
         home: Home,
         workers: Workers,
         quiet: Quiet,
@@ -47,9 +48,10 @@ class GraphedCalls:
         self.shortcuts: Shortcuts | None = None
         self._pump_replays: bool = getattr(device.pump, "launches_graphs", False)
         self._workers = workers
+        total = device.chosen.device.total_memory or 0
+        self._room = room_for_a_refill(total, memory_limit)
         if backend.runs_calls and place.is_gpu:
-            total = device.chosen.device.total_memory or 0
-            maker = ArrayMaker(place, total, memory.empty_blocking, partial(DeviceArray, home=home))
+            maker = ArrayMaker(place, memory.empty_blocking, partial(DeviceArray, home=home))
             create_in = partial(_create_stream, device) if len(device.sizes) > 1 else None
             recorder = Recorder(maker, CaptureStreams(place.device, create_in), quiet)
             self.graphs = Graphs(backend, maker, recorder, total)
@@ -77,7 +79,8 @@ class GraphedCalls:
 
     def spares(self, recording: Recording, torch_stream: int | None, cupy_stream: Any) -> Spares:
         assert self.graphs is not None
-        return spares_for(recording, self.graphs.maker, self._workers, torch_stream, cupy_stream)
+        maker, workers = self.graphs.maker, self._workers
+        return spares_for(recording, maker, workers, self._room, torch_stream, cupy_stream)
 
     def run(self, graphed: Any, arguments: Arguments, key: Hashable, part: int) -> Any:
         """On a call's thread."""

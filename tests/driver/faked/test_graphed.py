@@ -10,6 +10,7 @@ import gpusched
 from driver.faked.controls import OUT_OF_MEMORY, OUT_OF_RESOURCES, PTX
 from gpusched import Scheduler, read
 from gpusched._graphed import cache, graphs
+from gpusched._graphed import results as graph_results
 from gpusched._run.calls.spares import MOST_AT_ONCE
 from gpusched_driver import create_backend
 from graphed.support import WARM, concurrently, counted, replayed
@@ -198,6 +199,39 @@ async def test_callers_who_wait_for_the_queue_hold_no_results(open_scheduler, fa
 
         await concurrently(5 * MOST_AT_ONCE, request)
         assert most < (2 * MOST_AT_ONCE + 40) * 16  # the spares, and the few that are in use
+
+
+async def test_replays_go_on_while_there_is_room_for_one_result(sched, monkeypatch):
+    fn, x = await warmed(sched, counted(mix_twice)), await sched.zeros(8, "uint32")
+    allocate, asked = graph_results._allocate_block, []
+
+    def allocate_few(block, maker, made):
+        asked.append(len(made))
+        if len(made) > room:
+            raise gpusched.OutOfMemory("There is none.")
+        allocate(block, maker, made)
+
+    async def replay(times):
+        for _ in range(times):
+            await sched.call(fn, x[:4], read(x[4:]))
+
+    monkeypatch.setattr(graph_results, "_allocate_block", allocate_few)
+    room = 1
+    await replay(30)
+    room = 0
+    with pytest.raises(gpusched.OutOfMemory):
+        await replay(30)
+    room = 100
+    await replay(100)
+    assert asked[-1] > 8  # it has grown again
+
+
+async def test_spare_results_leave_most_of_a_memory_limit(open_scheduler):
+    async with open_scheduler(memory_limit=1 << 20) as sched:
+        fn, x = counted(lambda x: x[:]), await sched.zeros(1 << 13, "uint8")
+        for _ in range(200):
+            await sched.call(fn, x)
+            assert sched.statistics().device_bytes < 1 << 18
 
 
 async def test_the_short_way_tells_apart_all_that_the_full_way_does(sched):
