@@ -1,11 +1,15 @@
 """A run of short, like calls goes to its thread several at a time."""
 
+import asyncio
+import time
+
 import anyio
 import pytest
 
+import gpusched
 from calls.test_device_time import Streamed
 from gpusched._run.engine import calls, runners
-from run.support import mark
+from run.support import error_of, mark
 
 pytestmark = pytest.mark.anyio
 
@@ -96,3 +100,55 @@ async def test_calls_that_take_long_go_one_at_a_time(run, gate, monkeypatch):
     await run.behind(blocker := gate(), "abcd")
     assert run.ahead() == 1
     blocker.open()
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_those_cancelled_while_the_loop_is_busy_never_run(run, gate):
+    await run.behind(blocker := gate(), "")
+    tasks = [asyncio.create_task(run.sched.call(run.work, label, tuple)) for label in "abcdef"]
+    await anyio.wait_all_tasks_blocked()
+    assert run.ahead() == 6
+    for index in 0, 2, 3:
+        tasks[index].cancel()
+    blocker.open()
+    keep_the_loop_busy()
+    await asyncio.wait(tasks)
+    assert (run.labels, run.sched.statistics().cancelled) == (["first", *"bef"], 3)
+
+
+@pytest.mark.parametrize("option", ["queue_timeout", "finish_within"])
+async def test_those_that_time_out_while_the_loop_is_busy_never_run(run, gate, option):
+    await run.behind(blocker := gate(), "")
+    late = [await run.submit(label, **{option: 0.2}) for label in "abc"]
+    patient = await run.submit("d")
+    keep_the_loop_busy(0.2)
+    blocker.open()
+    keep_the_loop_busy()
+    for launch in late:
+        error = await error_of(launch)
+        assert isinstance(error, gpusched.QueueTimeout) and option in str(error)
+    await patient
+    assert run.labels == ["first", "d"]
+
+
+def keep_the_loop_busy(seconds=0.03):
+    time.sleep(seconds)
+
+
+@pytest.mark.parametrize("busy", ["own", "shared"])
+async def test_the_parts_of_the_device_take_turns_at_the_thread(device, gate, monkeypatch, busy):
+    monkeypatch.setattr(runners, "RUN_SECONDS", 60)
+    other = {"own": "shared", "shared": "own"}[busy]
+    tenants = {"own": gpusched.Share(multiprocessors=1)}
+    async with gpusched.Scheduler(device, tenants=tenants) as sched:
+        run = Run(sched)
+        for tenant in [busy, other] * 4:
+            await (await run.submit("warm", tenant=tenant))
+        run.labels.clear()
+        await run.submit("first", blocker := gate(), tenant=busy)
+        await blocker.entered()
+        for tenant in [busy] * 40 + [other] * 5:
+            await run.submit(tenant, tenant=tenant)
+        blocker.open()
+        await sched.drain()
+    assert run.labels[: 1 + runners.MOST_AHEAD + 2 * 5].count(other) == 5

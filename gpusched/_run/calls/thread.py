@@ -50,6 +50,9 @@ class Outcome(NamedTuple):
     broken: GpuSchedError | None = None  # nobody can tell when its work will have finished
 
 
+Report = Callable[[list[Outcome]], object]
+
+
 class CallThread:
     """The event loop posts to it. Its private methods run on the thread itself."""
 
@@ -75,13 +78,15 @@ class CallThread:
         self._spare_events: deque[int] = deque()
         self._thread = thread
 
-    def post(self, call: Call, report: Callable[[list[Outcome]], object]) -> None:
+    def post(self, call: Call, is_due_to_leave: Callable[[], bool], report: Report) -> None:
         """Run `call` after those before it, unless it is revoked meanwhile.
+
+        While it `is_due_to_leave`, the thread waits for a busy loop to revoke it.
 
         The call and its outcome travel in lists that are emptied, so that this thread holds neither
         for longer than the scheduler does.
         """
-        self._thread.put(partial(self._serve, call.new_claim(), [call], report))
+        self._thread.put(partial(self._serve, call.new_claim(), [call], is_due_to_leave, report))
 
     def prepare(self, part: int, report: Callable[[GpuSchedError | None], object]) -> None:
         """Make a part's stream, which otherwise waits for the first call."""
@@ -103,8 +108,14 @@ class CallThread:
             self.backend.destroy_event(event)
 
     def _serve(
-        self, claim: threading.Lock, box: list[Call], report: Callable[[list[Outcome]], object]
+        self,
+        claim: threading.Lock,
+        box: list[Call],
+        is_due_to_leave: Callable[[], bool],
+        report: Report,
     ) -> None:
+        while is_due_to_leave() and not (claim.locked() or self.is_stopped):
+            time.sleep(LONGEST_NAP / 10)
         if not claim.acquire(blocking=False):
             return
         try:

@@ -14,7 +14,7 @@ cdef object QUEUED, partial, perf_counter
 
 @cython.final
 cdef class Calls:
-    cdef readonly set backlog
+    cdef readonly dict backlog
     cdef readonly Runners _runners
     cdef Timekeeper _timekeeper
     cdef Graph _graph
@@ -27,7 +27,9 @@ cdef class Calls:
     cpdef admit(self, Op op)
     @cython.locals(call=Call, backlog=Backlog, runner=Runner, is_its_turn=bint)
     cpdef dispatch(self, Op op, double now)
-    @cython.locals(backlog=Backlog, op=Op, rival=Op, call=Call, has_offered=bint)
+    @cython.locals(backlog=Backlog)
+    cdef bint _holds_any(self, long long priority) except -1
+    @cython.locals(awaited=list, backlog=Backlog, op=Op, rival=Op, call=Call, runner=Runner)
     cpdef bint offer(self) except -1
     cdef _start(self, Op op, Runner runner, double now)
     cdef _post(self, Op op, Runner runner)

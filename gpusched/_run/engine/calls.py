@@ -59,7 +59,7 @@ class Calls:
         self._enter = enter
         self._on_fault = on_fault
         self._is_halted = False
-        self.backlog: set[Backlog] = set()  # those that may hold calls
+        self.backlog: dict[Backlog, None] = {}  # those that may hold calls, in their turns
 
     def halt(self) -> None:
         """Nothing more will be collected, so hold no function's results."""
@@ -82,7 +82,7 @@ class Calls:
             return
         backlog = self._runners.backlog_for(op)
         runner = self._runners.runner_for(op)
-        is_its_turn = backlog.offered is op or not backlog.held.count
+        is_its_turn = backlog.offered is op or not self._holds_any(backlog.priority)
         if backlog.offered is op:
             backlog.offered = None
 
@@ -91,7 +91,7 @@ class Calls:
             link = backlog.held.add(op, op.urgency, op.account, is_its_turn)
             call.on_revoke = partial(_leave, backlog, link)
             call.place_in_line = link
-            self.backlog.add(backlog)
+            self.backlog[backlog] = None
         elif runner.running is not None:
             self._graph.hold_back(op)
             runner.ahead.append(op)
@@ -105,24 +105,35 @@ class Calls:
             self._start(op, runner, now)
             self._post(op, runner)
 
+    def _holds_any(self, priority: int) -> bool:
+        for backlog in self.backlog:  # noqa: SIM110  (it must stay in C)
+            if backlog.priority == priority and backlog.held.count:
+                return True
+        return False
+
     def offer(self) -> bool:
-        """Let through the best call of each backlog that has room, and say if there was any."""
-        has_offered = False
+        """Let one held call through, if one has room. The device's parts take turns."""
+        awaited: list[Runner] = []  # by a backlog whose turn comes earlier
         for backlog in list(self.backlog):
             if not backlog.held.count:
-                self.backlog.remove(backlog)
+                del self.backlog[backlog]
                 continue
             op: Op = backlog.held.best()
             rival = backlog.offered
             if rival is not None and rival.state is QUEUED and rival.urgency >= op.urgency:
                 continue
-            if self._runners.runner_for(op).has_room_for(op):
-                call = _call_of(op)
-                backlog.held.serve(call.place_in_line, op.estimate.expected if op.estimate else 1.0)
-                call.on_revoke = None
-                self._graph.let_through(op)
-                backlog.offered, has_offered = op, True
-        return has_offered
+            runner = self._runners.runner_for(op)
+            if runner in awaited or not runner.has_room_for(op):
+                awaited.append(runner)
+                continue
+            call = _call_of(op)
+            backlog.held.serve(call.place_in_line, op.estimate.expected if op.estimate else 1.0)
+            call.on_revoke = None
+            self._graph.let_through(op)
+            backlog.offered = op
+            self.backlog[backlog] = self.backlog.pop(backlog)
+            return True
+        return False
 
     def _start(self, op: Op, runner: Runner, now: float) -> None:
         runner.running, op.own_stream = op, self._runners.stream_of(runner, op)
@@ -161,7 +172,9 @@ class Calls:
         signal(None)
 
     def _post(self, op: Op, runner: Runner) -> None:
-        runner.thread.post(_call_of(op), partial(self._report, runner, op))
+        runner.thread.post(
+            _call_of(op), partial(_is_due_to_leave, op), partial(self._report, runner, op)
+        )
 
     def _report(self, runner: Runner, op: Op, outcomes: list[Outcome]) -> None:
         """On the thread. The loop is left asleep only if its timer is set and nothing is urgent."""
@@ -220,6 +233,9 @@ class Calls:
             self._ledger.add_flight(op, ticket, now)
             self._dispatcher.hand_over(op, stream, ticket, now)
 
+        while runner.ahead and _is_due_to_leave(runner.ahead[0]):
+            if not self._failures.turn_away(runner.ahead[0]):  # it began while it was still wanted
+                break
         if runner.ahead:
             self._start(runner.ahead.pop(0), runner, now)
         else:
@@ -241,6 +257,11 @@ class Calls:
         del self._ledger.flights[-op.serial]
         self._ledger.oldest_flight_since = now
         self._dispatcher.complete_on_host(op, now)
+
+
+def _is_due_to_leave(op: Op) -> bool:
+    """Whether it has been cancelled or has timed out, and the loop is yet to act. On any thread."""
+    return op.state is QUEUED and (op.is_abandoned() or 0 < op.leave_by < perf_counter())
 
 
 def _leave(backlog: Backlog, link: Link) -> None:

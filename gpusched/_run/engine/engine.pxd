@@ -29,7 +29,7 @@ cdef class Engine:
     cdef HostSteps _steps
     cdef Timekeeper _timekeeper
     cdef dict _watches, _side_tickets
-    cdef set _call_backlog
+    cdef dict _call_backlog
     cdef readonly Calls _calls
     cdef object _deadlines, _failures, _pump, _on_fault, _on_bug, _draining
     cdef bint _is_observed, _is_timing

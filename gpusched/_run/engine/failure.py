@@ -62,6 +62,16 @@ class Failures:
             ),
         )
 
+    def turn_away(self, op: Op) -> bool:
+        """For a call that has been abandoned or has timed out. False if its function has begun."""
+        if op.is_abandoned():
+            self.abandon(op)
+        elif op.leave_by == op.finish_by:
+            self.give_up(op)
+        else:
+            self.expire(op)
+        return op.is_settled()
+
     def close_queue(self) -> None:
         for op in list(self._ledger.live):
             if op.state is QUEUED and op.audience != INTERNAL:

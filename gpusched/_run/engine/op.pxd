@@ -30,6 +30,7 @@ cdef class Op(Job):
     cpdef move_to(self, state)
     cpdef bint is_settled(self)
     cpdef Node last_node(self)
+    @cython.locals(caller=Waiter)
     cpdef bint is_abandoned(self)
     cpdef bint is_reading_inputs(self)
     cpdef set_caller(self, Waiter caller)

@@ -121,7 +121,8 @@ class Op(Job):
 
     def is_abandoned(self) -> bool:
         """Whether its caller has been cancelled, even if that task has not yet run to say so."""
-        return self.audience == ABANDONED or (self.caller is not None and self.caller.is_cancelled)
+        caller = self.caller  # read once, as a call's thread asks too
+        return self.audience == ABANDONED or (caller is not None and caller.is_cancelled)
 
     def is_reading_inputs(self) -> bool:
         step = self.step_before

@@ -28,6 +28,7 @@ cdef class Runner:
 
 @cython.final
 cdef class Backlog:
+    cdef readonly long long priority
     cdef readonly Shares held
     cdef public Op offered
 

@@ -81,7 +81,8 @@ class Runner:
 class Backlog:
     """The calls of one priority and one part of the device that are ready but for a thread."""
 
-    def __init__(self, accounts: Accounts) -> None:
+    def __init__(self, accounts: Accounts, priority: int) -> None:
+        self.priority = priority
         self.held = Shares(accounts, True)
         self.offered: Op | None = None  # let through, for a thread that has room
 
@@ -129,7 +130,7 @@ class Runners:
         key = _nearest(op.urgency), op.account.part
         backlog = self._backlogs.get(key)
         if backlog is None:
-            backlog = self._backlogs[key] = Backlog(self._accounts)
+            backlog = self._backlogs[key] = Backlog(self._accounts, key[0])
         return backlog
 
     def _new_runner(self, priority: int) -> Runner:
