@@ -190,15 +190,16 @@ def _copied(value: Any) -> object:
 
 def _without_its_class(record: Any) -> object:
     """A ctypes class often cannot be pickled. The worker's checks need only what it holds."""
-    data, is_array = bytes(record), isinstance(record, ctypes.Array)
-    if is_array and record._type_ in _NOT_FROM_A_DTYPE:
-        return CtypesArray(record._type_, len(record), data)
+    data = bytes(record)
+    for element in _NOT_FROM_A_DTYPE if isinstance(record, ctypes.Array) else ():
+        if isinstance(record, element * len(record)):
+            return CtypesArray(element, len(record), data)
     with suppress(TypeError, ValueError, NotImplementedError):  # bit fields, or pointers
         dtype = np.dtype(type(record))
         if dtype.itemsize == len(data):  # NumPy leaves out a base class's fields
-            if not is_array:
+            if dtype.subdtype is None:
                 return np.frombuffer(data, dtype)[0]
-            described = CtypesArray(np.dtype(record._type_), len(record), data)
+            described = CtypesArray(dtype.subdtype[0], len(record), data)
             described.rebuilt()
             return described
     return np.void(data)  # not `bytes`, which a pointer would take as a buffer
