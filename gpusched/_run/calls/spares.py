@@ -69,7 +69,8 @@ class Spares:
             try:
                 await refill.result()
             except GpuSchedError:
-                if count == 1 or self._refill is refill:  # in which case the workers have stopped
+                have_workers_stopped = self._refill is refill
+                if count == 1 or have_workers_stopped:
                     raise
         return fresh
 
