@@ -24,7 +24,7 @@ class Unstoppable(Device):
 
 
 async def test_leaving_the_block_drains_and_frees_everything(device):
-    x = np.zeros(LARGE, "uint32")
+    x, others = np.zeros(LARGE, "uint32"), set(threading.enumerate())
     async with gpusched.Scheduler(device, max_in_flight=1) as sched:
         kept = await sched.zeros(4, "uint32")
         launches = [await sched.submit(add, kept, 1, grid=1) for _ in range(20)]
@@ -32,7 +32,7 @@ async def test_leaving_the_block_drains_and_frees_everything(device):
     assert {launch.state for launch in launches} == {"done"}
     assert x.all()
     assert (device.resources(), device.calls["close"]) == (0, 1)
-    assert "gpusched-pump" not in [thread.name for thread in threading.enumerate()]
+    assert "gpusched-pump" not in [thread.name for thread in set(threading.enumerate()) - others]
 
 
 async def test_closing_refuses_new_work_and_waiters_but_runs_the_admitted(

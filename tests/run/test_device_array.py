@@ -96,7 +96,9 @@ async def test_exported_memory_outlives_release(sched, device):
     await device.until(lambda: used(sched) == 0)
 
 
-async def test_exported_memory_outlives_the_scheduler_and_is_then_freed(sched, device):
+async def test_exported_memory_outlives_the_scheduler_and_is_then_freed(open_scheduler, device):
+    others = set(threading.enumerate())
+    sched = await open_scheduler()
     exported = np.from_dlpack(await sched.to_device(host(7)))
     unexported = await sched.zeros(1, "uint32")
     await sched.aclose()
@@ -105,7 +107,9 @@ async def test_exported_memory_outlives_the_scheduler_and_is_then_freed(sched, d
         np.from_dlpack(unexported)
     del exported
     await device.until(lambda: device.resources() == 0)
-    await device.until(lambda: all("gpusched" not in t.name for t in threading.enumerate()))
+    await device.until(
+        lambda: all(t in others or "gpusched" not in t.name for t in threading.enumerate())
+    )
 
 
 async def test_an_array_may_be_dropped_on_any_thread(sched):
