@@ -69,9 +69,9 @@ def test_a_bad_setting_is_refused_at_once(settings, message):
 
 def test_an_integer_is_anything_that_indexes_but_a_bool():
     assert [_options.integer(n, "retries", 0) for n in (np.array(2), 10**20)] == [2, 10**20]
-    for wrong in True, np.True_, 1.0, "1":
+    for wrong, reported in (True, True), (np.True_, "bool"), (1.0, 1.0), ("1", "1"):
         with pytest.raises(gpusched.ValidationError, match="must be an integer") as caught:
             Pool(workers=wrong)
-    assert caught.value.requested == "1"
+        assert caught.value.requested == reported
     with pytest.raises(gpusched.ValidationError, match="out of range"):
         Pool(workers=10**5000)
