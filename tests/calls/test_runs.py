@@ -1,7 +1,6 @@
 """A run of short, like calls goes to its thread several at a time."""
 
 import asyncio
-import time
 
 import anyio
 import pytest
@@ -9,7 +8,7 @@ import pytest
 import gpusched
 from calls.test_device_time import Streamed
 from gpusched._run.engine import calls, runners
-from run.support import error_of, mark
+from run.support import error_of, keep_the_loop_busy, mark
 
 pytestmark = pytest.mark.anyio
 
@@ -129,10 +128,6 @@ async def test_those_that_time_out_while_the_loop_is_busy_never_run(run, gate, o
         assert isinstance(error, gpusched.QueueTimeout) and option in str(error)
     await patient
     assert run.labels == ["first", "d"]
-
-
-def keep_the_loop_busy(seconds=0.03):
-    time.sleep(seconds)
 
 
 @pytest.mark.parametrize("busy", ["own", "shared"])

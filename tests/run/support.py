@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import anyio
@@ -100,6 +101,10 @@ async def plug(sched, device):
     launch = await sched.submit(kernel("plug"), grid=1, priority=TOP)
     await device.holding(1)
     return launch
+
+
+def keep_the_loop_busy(seconds=0.03):
+    time.sleep(seconds)
 
 
 async def values(sched, array):

@@ -1,11 +1,13 @@
 """The queue and the work in flight are bounded, and waiters enter by priority, then in turn."""
 
+import threading
+
 import anyio
 import numpy as np
 import pytest
 
 from gpusched import QueueFull, QueueTimeout
-from run.support import add, error_of, host, kernel, look, mark, plug
+from run.support import add, error_of, host, keep_the_loop_busy, kernel, look, mark, plug
 
 pytestmark = pytest.mark.anyio
 
@@ -108,6 +110,25 @@ async def test_a_launch_that_times_out_in_the_queue_never_runs(narrow, device):
     await patient
     await narrow.drain()
     assert (device.marks, narrow.statistics().timed_out) == ([1], 1)
+
+
+@pytest.mark.parametrize("option", ["queue_timeout", "finish_within"])
+@pytest.mark.parametrize("kind", ["launch", "call"])
+async def test_work_that_times_out_while_the_loop_is_busy_never_runs(sched, device, kind, option):
+    await sched.launch(mark, 0, grid=1)
+    gate = threading.Event()
+    terms = {option: 0.2, "after": [await sched.submit_call(gate.wait, 10)]}
+    if kind == "launch":
+        late = await sched.submit(mark, 1, grid=1, **terms)
+    else:
+        late = await sched.submit_call(device.marks.append, 1, **terms)
+    keep_the_loop_busy(0.2)
+    gate.set()
+    keep_the_loop_busy()  # it then finds both the timer and the gate's end
+    error = await error_of(late)
+    assert isinstance(error, QueueTimeout) and option in str(error)
+    await sched.drain()
+    assert (device.marks, sched.statistics().timed_out) == ([0], 1)
 
 
 async def test_queue_timeout_does_not_apply_in_flight(narrow, device):

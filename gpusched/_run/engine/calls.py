@@ -233,7 +233,7 @@ class Calls:
             self._ledger.add_flight(op, ticket, now)
             self._dispatcher.hand_over(op, stream, ticket, now)
 
-        while runner.ahead and _is_due_to_leave(runner.ahead[0]):
+        while runner.ahead and runner.ahead[0].is_due_to_leave(now):
             if not self._failures.turn_away(runner.ahead[0]):  # it began while it was still wanted
                 break
         if runner.ahead:
@@ -260,8 +260,8 @@ class Calls:
 
 
 def _is_due_to_leave(op: Op) -> bool:
-    """Whether it has been cancelled or has timed out, and the loop is yet to act. On any thread."""
-    return op.state is QUEUED and (op.is_abandoned() or 0 < op.leave_by < perf_counter())
+    """For a call's thread to ask."""
+    return op.is_due_to_leave(perf_counter())
 
 
 def _leave(backlog: Backlog, link: Link) -> None:

@@ -290,9 +290,8 @@ class Engine:
         op: Any = self._dispatcher.next(now)
         if op is None:
             return False
-        if op.state is QUEUED and op.is_abandoned():
-            self._failures.abandon(op)
-            if op.state is QUEUED:  # it is a call, which its thread has just reached
+        if op.is_due_to_leave(now):
+            if not self._failures.turn_away(op):  # it is a call, which its thread has just reached
                 self.graph.hold_back(op)
         elif op.work.is_call:
             self._calls.dispatch(op, now)

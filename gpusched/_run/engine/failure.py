@@ -63,7 +63,7 @@ class Failures:
         )
 
     def turn_away(self, op: Op) -> bool:
-        """For a call that has been abandoned or has timed out. False if its function has begun."""
+        """For an op that is due to leave. False if it is a call whose function has begun."""
         if op.is_abandoned():
             self.abandon(op)
         elif op.leave_by == op.finish_by:

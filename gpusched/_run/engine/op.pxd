@@ -32,6 +32,7 @@ cdef class Op(Job):
     cpdef Node last_node(self)
     @cython.locals(caller=Waiter)
     cpdef bint is_abandoned(self)
+    cpdef bint is_due_to_leave(self, double now)
     cpdef bint is_reading_inputs(self)
     cpdef set_caller(self, Waiter caller)
     cpdef wake_all(self)

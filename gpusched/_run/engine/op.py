@@ -124,6 +124,10 @@ class Op(Job):
         caller = self.caller  # read once, as a call's thread asks too
         return self.audience == ABANDONED or (caller is not None and caller.is_cancelled)
 
+    def is_due_to_leave(self, now: float) -> bool:
+        """Whether it has been cancelled or has timed out, and the loop is yet to act."""
+        return self.state is QUEUED and (self.is_abandoned() or 0 < self.leave_by < now)
+
     def is_reading_inputs(self) -> bool:
         step = self.step_before
         is_pending = step is not None and step.is_pending and self.state is QUEUED
