@@ -27,8 +27,18 @@ class _Number(NamedTuple):
     name: str
 
 
+def misread_value(data: bytes, dtype: np.dtype[Any], struct: CType) -> str | None:
+    """As `misread_member`, for one record whose padding can be looked at."""
+    if (problem := misread_member(dtype, struct)) is None:
+        return None
+    padding = bytearray(data)
+    for field in _fields(dtype, 0):
+        padding[field.offset : field.offset + field.size] = bytes(field.size)
+    return problem if any(padding) else misread_member(dtype, struct, is_zero_padded=True)
+
+
 @lru_cache(maxsize=256)
-def misread_member(dtype: np.dtype[Any], struct: CType) -> str | None:
+def misread_member(dtype: np.dtype[Any], struct: CType, is_zero_padded: bool = False) -> str | None:
     """The first difference, in words, between a struct and as many of `dtype` as fill it."""
     members = list(islice(_members(struct, 0), _MOST_COMPARED))
     if not members or not dtype.itemsize:
@@ -41,13 +51,13 @@ def misread_member(dtype: np.dtype[Any], struct: CType) -> str | None:
         first = bisect_right(ends, field.offset)
         nearby = members[first : first + field.size]
         under = [member for member in nearby if member.offset < field.offset + field.size]
-        if under and not _reads_as_meant(field, under):
+        if under and not _reads_as_meant(field, under, is_zero_padded):
             member = under[0]
             return f"has `{member.name}` at byte {member.offset}, where it was given {field.name}"
     return None
 
 
-def _reads_as_meant(field: _Number, under: list[_Number]) -> bool:
+def _reads_as_meant(field: _Number, under: list[_Number], is_zero_padded: bool) -> bool:
     member, is_filled = under[0], sum(each.size for each in under) == field.size
     if field.form == _RAW:
         return not (field.name == "int8" and member.size == 1 and "float" in member.form)
@@ -58,7 +68,8 @@ def _reads_as_meant(field: _Number, under: list[_Number]) -> bool:
     if len(under) > 1 or member.offset != field.offset:
         return False
     if field.form == _INTEGER:  # the upper bytes may be the struct's padding
-        return member.form in (_INTEGER, _RAW) and member.size <= field.size
+        is_widened = is_zero_padded and field.name.startswith(("bool", "uint"))
+        return member.form in (_INTEGER, _RAW) and (member.size <= field.size or is_widened)
     holds_bits = member.name == f"uint{8 * field.size}" and field.size <= 2  # a home-made half
     return holds_bits or member.form == field.form
 

@@ -17,7 +17,7 @@ from .._describe.access import Marked, Pointer
 from .._describe.errors import ArgumentError, ValidationCode
 from .._describe.parameters import CType, Kind
 from .dtypes import canonical, is_native, lane_dtype, leaves
-from .members import misread_member
+from .members import misread_value
 from .views import ArrayView, SchedulerArray
 
 FLOAT_CODES = {2: "e", 4: "f", 8: "d"}
@@ -70,7 +70,7 @@ def _struct(value: Any, ctype: CType, what: str) -> bytes:
     data, dtype = _record(value, ctype, what), _dtype_of_record(value)
     if dtype is None or dtype.itemsize != len(data):  # NumPy leaves out a ctypes base's fields
         return data
-    if problem := misread_member(dtype, ctype):
+    if problem := misread_value(data, dtype, ctype):
         raise ArgumentError(
             f"{what} is `{ctype}`, which {problem}. Match the struct's members, or pass bytes if "
             "the kernel should reinterpret them.",

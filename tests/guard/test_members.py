@@ -134,6 +134,29 @@ def test_a_ctypes_struct_may_inherit_its_first_members(parameters):
     assert bind(parameters["Mixed"][0].type, value).arguments == bytes(value)
 
 
+@pytest.mark.parametrize(
+    ("narrow", "is_read_as_meant"),
+    [(ctypes.c_bool, True), (ctypes.c_uint16, True), (ctypes.c_int16, False)],
+)
+def test_a_values_zero_padding_widens_a_field_with_no_sign(parameters, narrow, is_read_as_meant):
+    class Narrow(ctypes.Structure):
+        _fields_ = (("mass", ctypes.c_float), ("id", narrow))
+
+    mixed, value = parameters["Mixed"][0].type, Narrow(1.5, 1)
+    if is_read_as_meant:
+        assert np.frombuffer(bind(mixed, value).arguments, "f4, i4").item() == (1.5, 1)
+    else:
+        assert "has `int32` at byte 4, where it was given int16" in str(refusal(mixed, value))
+
+
+def test_other_padding_widens_nothing(parameters):
+    (value, pointer), dtype = (p.type for p in parameters["Mixed"]), record("f4", "?")
+    assert "given bool" in str(refusal(value, np.frombuffer(bytes(7) + b"\1", dtype)))
+    assert "given bool" in str(refusal(pointer, np.zeros(4, dtype)))
+    for next_door in record("f4", "?", "?"), record("f4", "u2", "u2"):
+        assert "at byte 4" in str(refusal(value, np.zeros(1, next_door)))
+
+
 def test_only_the_structs_with_unknown_members_are_listed_as_unchecked(parameters):
     unknown = {name for name in CASES if reconcile("k", None, parameters[name])[1]}
     assert unknown == {"Matrix", "HasUnion", "Word", "Bits", "Built", "OnEmpty", "Packed"}
