@@ -79,7 +79,7 @@ class Packed:
 
     def unpack(self) -> tuple[list[object], list[NDArray[Any]]]:
         """The arguments to launch with, and the arrays to send back afterwards."""
-        args = [v.rebuilt() if isinstance(v, CtypesArray) else v for v in self.values]
+        args = [_rebuilt(value) for value in self.values]
         arrays: dict[int, NDArray[Any]] = {}
         for buffer, views in self.buffers:
             for view in views:
@@ -196,6 +196,8 @@ def _without_its_class(record: Any) -> object:
             return CtypesArray(element, len(record), data)
     with suppress(TypeError, ValueError, NotImplementedError):  # bit fields, or pointers
         dtype = np.dtype(type(record))
+        if dtype.hasobject:  # for the worker to refuse
+            return np.zeros(1, [("", dtype)])[0]
         if dtype.itemsize == len(data):  # NumPy leaves out a base class's fields
             if dtype.subdtype is None:
                 return np.frombuffer(data, dtype)[0]
@@ -203,6 +205,11 @@ def _without_its_class(record: Any) -> object:
             described.rebuilt()
             return described
     return np.void(data)  # not `bytes`, which a pointer would take as a buffer
+
+
+def _rebuilt(value: object) -> object:
+    target = value.target if isinstance(value, _WRAPPER) else value
+    return _rewrapped(value, target.rebuilt()) if isinstance(target, CtypesArray) else value
 
 
 def _rewrapped(like: object, target: object) -> object:

@@ -176,6 +176,12 @@ def struct(*members, base=ctypes.Structure):
     return type("Step", (base,), {"_fields_": fields})
 
 
+async def test_a_ctypes_structs_padding_widens_a_bool(sched):
+    out = ints(1)
+    await launch(sched, jobs.by_value, out, struct(ctypes.c_bool, ctypes.c_float)(True), (2, 3))
+    assert out[0] == 7
+
+
 async def test_a_ctypes_struct_travels_with_the_members_that_it_inherits(sched):
     out, step = ints(1), struct(ctypes.c_float, base=struct(ctypes.c_int))(5)
     await launch(sched, jobs.by_value, out, step, (2, 3))
@@ -188,6 +194,7 @@ async def test_a_ctypes_struct_travels_with_the_members_that_it_inherits(sched):
         (struct(ctypes.c_float, ctypes.c_int), "Match the struct's members"),
         (struct(ctypes.c_char * 4, ctypes.c_int), "Match the struct's members"),
         (struct(ctypes.c_char * 4, ctypes.c_float, base=ctypes.BigEndianStructure), "byte order"),
+        (struct(ctypes.py_object), "Use only numbers"),
     ],
 )
 async def test_a_ctypes_struct_that_would_be_misread_is_refused(sched, step, message):
@@ -224,6 +231,7 @@ def read_only(array):
         (ints(8), 1, (ctypes.c_int * 2)(), 1, 1),
         (ints(8), 1, (ctypes.c_int * 2 * 2)(), 1, 1),
         (ints(8), (ctypes.c_char * 4)(), ints(8), 1, 1),
+        (ints(8), 1, read((ctypes.c_int * 2)()), 1, 1),
         (ints(8), 1, ints(8), 1),
         ((ints(8), 1, ints(8), 1, 1),),
     ],
