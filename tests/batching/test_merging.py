@@ -194,6 +194,14 @@ async def test_releasing_a_device_row_ends_only_that_row(sched):
     assert sched.statistics().device_bytes == 0
 
 
+async def test_a_finished_batch_holds_no_results_while_its_touches_live(sched):
+    weights = await sched.zeros(1, "uint32")
+    infer = sched.batched(add_one, max_size=2, max_wait=1000, touches=[weights])
+    for row in await together(infer(item(1)), infer(item(2))):
+        row.release()
+    assert sched.statistics().device_bytes == weights.nbytes
+
+
 async def test_closing_ends_device_rows_unless_they_are_exported(open_scheduler):
     sched = await open_scheduler()
     infer = sched.batched(add_one, max_size=2, max_wait=1000)

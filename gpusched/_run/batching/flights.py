@@ -180,9 +180,10 @@ class Flights:
         self._forget(batch)
 
     def _forget(self, batch: MergedBatch) -> None:
-        """The hazards may hold its op for a long time."""
+        """The hazards may hold its op for a long time, and so may a call's thread."""
         if batch.op is not None:
             batch.op.set_caller(None)
+            batch.op.drop_result()
         batch.op = batch.results = batch.error = None
 
 

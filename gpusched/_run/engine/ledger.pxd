@@ -21,7 +21,7 @@ cdef class Ledger:
     cpdef open(self, Op op, double now)
     cpdef start(self, Op op, double now)
     cpdef add_flight(self, Op op, ticket, double now)
-    @cython.locals(was_queued=bint)
+    @cython.locals(was_queued=bint, is_heard=bint)
     cpdef settle(self, Op op, state, double now)
     @cython.locals(work=Work)
     cpdef let_go(self, Op op)

@@ -47,6 +47,9 @@ class Ledger:
         was_queued = op.state is QUEUED
         op.move_to(state)
         op.settled_at = now
+        is_heard = op.audience == AWAITED or op.audience == SUBMITTED
+        if state is DONE and is_heard and op.work is not None:
+            op.result = op.work.result  # a batcher drops it as soon as it is woken
         op.wake_all()  # before anything that could fail
         if was_queued:
             self._leave_queue(op)
@@ -57,8 +60,6 @@ class Ledger:
         if state is DONE:
             self.done += 1
             op.account.done += 1
-            if op.work is not None and (op.audience == AWAITED or op.audience == SUBMITTED):
-                op.result = op.work.result
         if state is not DONE or self._is_observed:
             self._reporter.settled(op)
 
