@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gpusched import QueueFull, QueueTimeout
+from gpusched.backend import Observer
 from run.support import add, error_of, host, keep_the_loop_busy, kernel, look, mark, plug
 
 pytestmark = pytest.mark.anyio
@@ -129,6 +130,21 @@ async def test_work_that_times_out_while_the_loop_is_busy_never_runs(sched, devi
     assert isinstance(error, QueueTimeout) and option in str(error)
     await sched.drain()
     assert (device.marks, sched.statistics().timed_out) == ([0], 1)
+
+
+@pytest.mark.parametrize("option", ["queue_timeout", "finish_within"])
+async def test_a_launch_that_resumes_too_late_never_runs(open_scheduler, device, start, option):
+    class Slow(Observer):
+        def handed_over(self, scheduler, launch):
+            keep_the_loop_busy(0.2)  # the load woke the other task too, and no timer rings first
+
+    sched, cold = await open_scheduler(plugins=[Slow()]), kernel("cold")
+    with device.stall("load_module"):
+        calls = [await start(sched.launch(cold, grid=1, **{option: 0.2})) for _ in range(2)]
+        await anyio.wait_all_tasks_blocked()
+    errors = [call.error for call in calls if (await call.ended()).error]
+    assert errors and all(isinstance(e, QueueTimeout) and option in str(e) for e in errors)
+    assert (sched.statistics().done, sched.statistics().timed_out) == (2 - len(errors), len(errors))
 
 
 async def test_queue_timeout_does_not_apply_in_flight(narrow, device):

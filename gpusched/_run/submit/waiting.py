@@ -64,9 +64,12 @@ class Waiting:
             return await self._reserve(submission)
         with anyio.move_on_after(submission.deadline - perf_counter()):
             return await self._reserve(submission)
+        raise self._timed_out(submission)
+
+    def _timed_out(self, submission: Submission) -> QueueTimeout:
         self._engine.reporter.count("timed_out")
         limit = "finish_within" if submission.deadline == submission.finish_by else "queue_timeout"
-        raise QueueTimeout(f"{_name_of(submission)} had not been admitted by its {limit}.")
+        return QueueTimeout(f"{_name_of(submission)} had not been admitted by its {limit}.")
 
     def must_pause(self, submission: Submission) -> bool:
         """Whether `submit`, having admitted it, is to `pause` before it returns."""
@@ -89,7 +92,7 @@ class Waiting:
             submission.request = self._captured(submission.request)
             while (need := self._admission.compose(submission)) is not None:
                 await self._meet(need, submission)
-                await self._check_still_wanted()
+                await self._check_still_wanted(submission)
         await self._take_place(submission)
 
     def _captured(self, request: Any) -> Any:
@@ -116,10 +119,12 @@ class Waiting:
                 partial(submission.request.converted, self._export)
             ).result()
 
-    async def _check_still_wanted(self) -> None:
+    async def _check_still_wanted(self, submission: Submission) -> None:
         # A cancellation that comes after a task has been woken is delivered only if it asks.
         await self._loop.raise_if_cancelled()
         self._engine.check_open()
+        if submission.deadline is not None and submission.deadline < perf_counter():
+            raise self._timed_out(submission)  # a busy loop has yet to ring its timer
 
     async def _take_place(self, submission: Submission) -> None:
         if self._admission.take_place(submission):
@@ -131,7 +136,7 @@ class Waiting:
             if claim.nbytes:  # it may outrank the claim that is saving up
                 self._engine.enter(self._capacity.grant)
             await waiter
-            await self._check_still_wanted()
+            await self._check_still_wanted(submission)
         except BaseException:
             self._capacity.withdraw(claim)
             self._engine.enter(self._capacity.grant)  # which passes its place on
