@@ -1,5 +1,6 @@
 """Each request keeps the promises of a launch."""
 
+import threading
 import time
 
 import anyio
@@ -10,7 +11,7 @@ import pytest
 import gpusched
 from batching.support import POISON, Poisoned, firsts, item, outcomes_of, together, while_busy
 from gpusched import DependencyFailed, QueueTimeout, SchedulerClosed, Share
-from run.support import add, fill, mark, plug
+from run.support import add, fill, keep_the_loop_busy, mark, plug
 
 pytestmark = pytest.mark.anyio
 
@@ -186,6 +187,47 @@ async def test_a_request_times_out_alone(sched, model, start, option, max_size):
     model.release()
     await patient.ended()
     assert (model.batches, sched.statistics().timed_out) == ([[1]], 1)
+
+
+@pytest.mark.parametrize("option", ["queue_timeout", "finish_within"])
+@pytest.mark.parametrize("max_size", [8, 2], ids=["waiting", "in a queued batch"])
+async def test_a_request_that_times_out_while_the_loop_is_busy_never_runs(
+    sched, model, start, option, max_size
+):
+    infer = sched.batched(model, max_size=max_size)
+    await model.busy(start, infer)
+    patient, late = await start(infer(item(1))), await start(infer(item(2), **{option: 0.2}))
+    await anyio.wait_all_tasks_blocked()
+    keep_the_loop_busy(0.2)
+    model.release()
+    keep_the_loop_busy()  # the call's thread then reaches the batch before the timer rings
+    row, error = await outcomes_of([patient, late])
+    assert isinstance(error, QueueTimeout) and option in str(error)
+    assert (row.tolist(), model.batches, sched.statistics().timed_out) == ([2, 2], [[1]], 1)
+
+
+@pytest.mark.parametrize("option", ["queue_timeout", "finish_within"])
+async def test_a_request_that_times_out_behind_other_work_never_runs(sched, model, start, option):
+    infer, gate = sched.batched(model, max_size=8), threading.Event()
+    earlier = await sched.submit_call(gate.wait, 10)
+    late = await start(infer(item(1), after=earlier, **{option: 0.2}))
+    keep_the_loop_busy(0.2)
+    gate.set()
+    keep_the_loop_busy()
+    (error,) = await outcomes_of([late])
+    assert isinstance(error, QueueTimeout) and option in str(error)
+    assert (model.batches, sched.statistics().timed_out) == ([], 1)
+
+
+async def test_a_request_that_started_in_time_outlasts_a_failing_neighbour(sched, model):
+    def slowly(stack):
+        time.sleep(0.2)
+        return model(stack)
+
+    infer = sched.batched(slowly, max_size=2, max_wait=1000)
+    error, row = await together(infer(item(POISON)), infer(item(1), queue_timeout=0.3))
+    assert isinstance(error, Poisoned)
+    assert row.tolist() == [2, 2]
 
 
 async def test_a_request_that_has_started_returns_however_late(sched, model, start):

@@ -16,6 +16,7 @@ cdef class MergedBatch(Waiter):
     cdef public Request leader
     cdef public Op op
     cdef public list ran
+    cdef public tuple overdue
     cdef public object results, error
     cdef public long long size, wanted
     cdef public double started_at

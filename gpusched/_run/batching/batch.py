@@ -32,6 +32,7 @@ class MergedBatch(Waiter):
         "is_typical",
         "leader",
         "op",
+        "overdue",
         "producers",
         "ran",
         "requests",
@@ -57,6 +58,7 @@ class MergedBatch(Waiter):
         # Written by whatever runs it, which may be a thread
         self.started_at = 0.0  # once this is set, no request times out
         self.ran = requests  # one for each row of the results, in order
+        self.overdue: tuple[Request, ...] = ()  # left out, as a busy loop had yet to time them out
         self.size = len(requests)  # the rows that the function is given, with any padding
         self.results: Any = None
         self.is_replay = False

@@ -89,9 +89,12 @@ class ThreadRun:
     def _start(self) -> list[Row]:
         batch, ran, rows = self._batch, [], []
         batch.started_at = time.perf_counter()
+        start = (batch.op and batch.op.handed_at) or batch.started_at
         for request in batch.requests:
             row = Row(request.items, request.spans)  # first, as the loop may be ending the request
-            if request.is_wanted():
+            if request.is_overdue(start):
+                batch.overdue += (request,)
+            elif request.is_wanted():
                 ran.append(request)
                 rows.append(row)
         batch.ran = ran

@@ -78,6 +78,9 @@ class Expiries:
             self.time_out(request)
 
     def time_out(self, request: Request) -> None:
+        self._drop(request, self.timeout_of(request), "timed_out")
+
+    def timeout_of(self, request: Request) -> QueueTimeout:
         submission, waited = request.submission, perf_counter() - request.arrived_at
         problem = (
             "could not meet its finish_within"
@@ -85,7 +88,7 @@ class Expiries:
             else "was still queued at its queue_timeout"
         )
         message = f"A request to {self._name} {problem}, after {waited:.3g} s, and did not run."
-        self._drop(request, QueueTimeout(message), "timed_out")
+        return QueueTimeout(message)
 
     # The timer
 
@@ -117,6 +120,6 @@ class Expiries:
         now = max(perf_counter(), self._set_for)  # the loop's clock may run ahead of ours
         while self._heap and (self._heap[0][0] <= now or self._heap[0][2].is_over):
             request = heappop(self._heap)[2]
-            if not request.is_over:
+            if request.expires_at and not request.is_over:
                 self._expire(request)
         self._set_timer()

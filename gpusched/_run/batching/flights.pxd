@@ -19,7 +19,7 @@ cdef class Flights:
     cdef public object refusal
     cdef RequestLedger _ledger
     cdef Engine _engine
-    cdef object _workers, _on_landed
+    cdef object _workers, _on_landed, _timeout_of
     cdef Runner _runner
     cdef bint _is_observed
 
@@ -29,7 +29,7 @@ cdef class Flights:
     cdef _admit(self, MergedBatch batch, work)
     @cython.locals(request=Request, latest=double)
     cdef double _finish_by(self, list requests)
-    @cython.locals(group=Group, lane=Lane, op=Op, now=double, began=double)
+    @cython.locals(group=Group, lane=Lane, op=Op, request=Request, now=double, began=double)
     cpdef _settled(self, MergedBatch batch)
     @cython.locals(request=Request, index=Py_ssize_t)
     cdef _deliver(self, MergedBatch batch)

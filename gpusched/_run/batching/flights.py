@@ -38,6 +38,7 @@ class Flights:
         engine: Engine,
         workers: Workers,
         on_landed: Callable[[MergedBatch], object],
+        timeout_of: Callable[[Request], QueueTimeout],
     ) -> None:
         """`on_landed` is called inside the engine's steps. It must see to `failed` outside them."""
         self._runner = runner
@@ -45,6 +46,7 @@ class Flights:
         self._engine = engine
         self._workers = workers
         self._on_landed = on_landed
+        self._timeout_of = timeout_of
         self._is_observed = engine.reporter.is_observed
         self.failed: list[MergedBatch] = []
         self.refusal: GpuSchedError | None = None
@@ -121,6 +123,10 @@ class Flights:
         lane.free_at = min(lane.free_at, now + lane.flights * group.seconds)
         if self._is_observed and op is not None and batch.started_at:
             op.merged = _record(batch)
+        for request in batch.overdue:
+            if not request.is_over:
+                self._engine.reporter.count("timed_out")
+                request.end(None, self._timeout_of(request))
 
         if op is None or op.failure is not None:
             self.failed.append(batch)
@@ -162,6 +168,8 @@ class Flights:
         wanted = []
         for request in batch.requests:
             if request.is_wanted():
+                if batch.started_at:  # in time, so a neighbour's failure must not make it late
+                    request.expires_at = 0.0
                 wanted.append(request)
             else:
                 request.end(None, None)

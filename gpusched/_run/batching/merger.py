@@ -48,7 +48,9 @@ class Merger:
         self._groups = Groups(engine.accounts)
         self._expiries = Expiries(runner.name, max_size, max_wait, loop, self.drop)
         self.ledger = RequestLedger(engine, session.dispatcher, loop)
-        self._flights = Flights(runner, self.ledger, engine, session.workers, self._landed)
+        self._flights = Flights(
+            runner, self.ledger, engine, session.workers, self._landed, self._expiries.timeout_of
+        )
         self._stirred: dict[Lane, None] = {}  # those that may have something to send
         self._opened_gates: list[Gate] = []
         self._is_visit_due = False

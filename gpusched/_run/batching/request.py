@@ -88,6 +88,11 @@ class Request:
         """False as soon as its task is cancelled, even if that task has not yet run to say so."""
         return not (self.is_over or self.waiter.is_cancelled)
 
+    def is_overdue(self, start: float) -> bool:
+        """Whether its batch starts too late. With no time to wait, it was judged on arrival."""
+        deadline = self.submission.deadline
+        return bool(self.expires_at) and deadline is not None and self.arrived_at < deadline < start
+
     def end(self, row: object, error: BaseException | None) -> None:
         """Give the caller its answer. A batch that is reading the items holds them for itself."""
         if self.is_over:
