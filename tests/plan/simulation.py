@@ -81,6 +81,7 @@ class Simulation:
         job.init_job(spans, options.get("priority", 0), account, self.now)
         job.estimate = work.estimate(account.part, seconds)
         job.weight, job.is_divisible = work.steps, True
+        job.own_stream = options.get("own_stream")
         job.producers = () if stream is None else [(stream, None)]
         job.not_before = self.busy_until.get(stream, 0)
         length = hidden or seconds or work.seconds

@@ -217,6 +217,17 @@ def test_a_short_tenant_waits_for_no_more_than_the_running_kernel(light, options
     assert len(heavy) >= 0.95 * 0.51 / (4 * MS)
 
 
+def test_a_brief_call_passes_another_tenants_waiting_call_and_not_its_own():
+    sim, brief = Simulation(), short()
+    calls = {"own_stream": sim.dispatcher.own_stream((0, 0, "calls"), 0, 1000)}
+    sim.measure(brief, **calls)
+    sim.submit(long(), **calls)
+    waiting, own = sim.submit(long(), **calls), sim.submit(brief, **calls)
+    other = sim.submit(brief, tenant="other", **calls)
+    sim.run()
+    assert other.ticket < waiting.ticket < own.ticket
+
+
 def test_a_tenant_with_every_stream_leaves_some_for_another():
     sim = Simulation()
     sim.crowd(48, Work(1.0, width=0.01), tenant="long")

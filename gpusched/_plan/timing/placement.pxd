@@ -5,7 +5,7 @@ from ..dispatch.job cimport Job
 from ..dispatch.streams cimport Level
 from ..dispatch.window cimport Window
 from ..graph.waits cimport Wait, with_wait
-from ..lines cimport Line
+from ..lines cimport Line, Link
 from .flights cimport Pieces, TimedStream
 from .hardware cimport HardwareQueues
 from .horizon cimport Horizon
@@ -51,6 +51,8 @@ cdef class Placement:
     cdef TimedStream _behind_its_like(self, Job job, Level level, double now)
     @cython.locals(estimate=Estimate)
     cdef bint _would_block_copies(self, Job job, TimedStream stream)
+    @cython.locals(link=Link, other=Job, is_peer=bint)
+    cdef bint _would_overtake(self, Job job, TimedStream stream)
     cdef long long _take_own(self, TimedStream stream, Job job, bint may_block, double now)
     cdef long long _avoid_blocking(self, Job job, double now)
     @cython.locals(best=TimedStream, stream=TimedStream)

@@ -115,6 +115,8 @@ class Placement:
         must_wait = self.awaited is not None or self._producer is not None
         may_block = self.may_block = self._hardware.has_one_for(level, level.rank, job.account)
         if job.own_stream is not None:
+            if self._would_overtake(job, job.own_stream):
+                return self._park(job.own_stream, False)
             return self._take_own(job.own_stream, job, may_block, now)
         if job.is_cooperative:  # two grids that each need the whole device must not interleave
             first: Any = part.streams.level(0).streams[0]
@@ -172,6 +174,17 @@ class Placement:
         if stream is not None and stream.tail_flight is not None and stream.tail_flight.weight > 1:
             return False  # that stream takes one already
         return is_long and not self._hardware.has_one_for_copies()
+
+    def _would_overtake(self, job: Job, stream: TimedStream) -> bool:
+        """Whether a call would pass an earlier one of its tenant's that waits for their stream."""
+        link = stream.parked.last
+        while link is not None:
+            other: Job = link.item
+            is_peer = other.account is job.account and other.urgency >= job.urgency
+            if is_peer and other.serial < job.serial and other.own_stream is stream:
+                return True
+            link = link.ahead
+        return False
 
     def _take_own(self, stream: TimedStream, job: Job, may_block: bool, now: float) -> int:
         self.stream = stream

@@ -82,7 +82,9 @@ class Calls:
             return
         backlog = self._runners.backlog_for(op)
         runner = self._runners.runner_for(op)
-        is_its_turn = backlog.offered is op or not self._holds_any(backlog.priority)
+        is_its_turn = backlog.offered is op or not (
+            self._holds_any(backlog.priority) or backlog.has_offered_a_peer_of(op)
+        )
         if backlog.offered is op:
             backlog.offered = None
 

@@ -6,6 +6,7 @@ from ..._plan.fairness.shares cimport Shares
 from .op cimport Op
 
 cdef long long _LOWEST, _HIGHEST
+cdef object QUEUED
 
 @cython.final
 cdef class Runner:
@@ -31,6 +32,9 @@ cdef class Backlog:
     cdef readonly long long priority
     cdef readonly Shares held
     cdef public Op offered
+
+    @cython.locals(other=Op)
+    cpdef bint has_offered_a_peer_of(self, Op op) except -1
 
 @cython.final
 cdef class Runners:

@@ -11,7 +11,7 @@ from ..._plan.dispatch.streams import PRIORITIES, Stream, cuda_priority, waits
 from ..._plan.fairness.accounts import Accounts
 from ..._plan.fairness.shares import Shares
 from ..calls.thread import CallThread, Outcome
-from .op import Op
+from .op import QUEUED, Op
 
 THREADS = len(PRIORITIES) + 3
 """One for each priority that has streams of its own, and some for those beyond."""
@@ -85,6 +85,11 @@ class Backlog:
         self.priority = priority
         self.held = Shares(accounts, True)
         self.offered: Op | None = None  # let through, for a thread that has room
+
+    def has_offered_a_peer_of(self, op: Op) -> bool:
+        """Whether its tenant has a call that has left this line, and yet to reach a thread."""
+        other = self.offered
+        return other is not None and other.state is QUEUED and other.account is op.account
 
 
 class Runners:
