@@ -56,7 +56,7 @@ class MergedBatch(Waiter):
         self._on_settled = on_settled
 
         # Written by whatever runs it, which may be a thread
-        self.started_at = 0.0  # once this is set, no request times out
+        self.started_at = 0.0  # once this is set, only the `overdue` requests time out
         self.ran = requests  # one for each row of the results, in order
         self.overdue: tuple[Request, ...] = ()  # left out, as a busy loop had yet to time them out
         self.size = len(requests)  # the rows that the function is given, with any padding
