@@ -13,6 +13,7 @@ from .._describe.access import READ
 from .._describe.errors import GpuSchedError
 from .._guard.arrays import inspect
 from .._guard.imported import loaded
+from .._guard.streams import StreamHandle
 from . import with_torch
 from .arguments import Arguments
 from .arrays import ArrayMaker, layout_of
@@ -39,11 +40,6 @@ class RunningCall(Protocol):
 
     def diverted(self, stream: int, arrays: Sequence[Any]) -> AbstractContextManager[object]:
         """Send its launches to `stream`, with these arrays declared. Gives what they need kept."""
-
-
-class _Handle(int):
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, int(self)
 
 
 class Recorder:
@@ -107,7 +103,7 @@ class Recorder:
         try:
             with (
                 call.diverted(stream, leaves) as launched,
-                current_streams(place.device, stream, _Handle(stream)),
+                current_streams(place.device, stream, StreamHandle(stream)),
             ):
                 graph, (results, writes) = capture(
                     lambda: describe(arguments.call(graphed.function, leaves)), stream, place

@@ -12,6 +12,13 @@ from .imported import is_a
 from .views import LEGACY_STREAM, Place, Producer, producer_of
 
 
+class StreamHandle(int):
+    """A handle that libraries take for a stream."""
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+
 def check_producer(producer: Producer, place: Place, what: str) -> None:
     """Refuse a stream that cannot be followed: another context's, or one that is being captured."""
     handle = producer[0]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ..._guard.arrays import Producer
 from ..._guard.imported import is_a, loaded
+from ..._guard.streams import StreamHandle
 from ..._guard.views import LEGACY_STREAM, producer_of
 from .streams import LibraryStream
 
@@ -47,7 +48,7 @@ class Frameworks:
         if imported.cupy:
             if stream not in self._cupy_streams:
                 wrap = sys.modules["cupy"].cuda.Stream.from_external
-                self._cupy_streams[stream] = wrap(_Handle(stream))
+                self._cupy_streams[stream] = wrap(StreamHandle(stream))
             # Not `use()`, which the end of any later `with stream:` block would undo.
             self._cupy_block.close()
             self._cupy_block.enter_context(self._cupy_streams[stream])
@@ -75,14 +76,6 @@ def _has_torch() -> bool:
 @cache
 def _torch_sees_a_gpu() -> bool:
     return bool(sys.modules["torch"].cuda.is_available())
-
-
-class _Handle:
-    def __init__(self, stream: int) -> None:
-        self._stream = stream
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self._stream
 
 
 class CupyAllocator:
