@@ -63,6 +63,7 @@ async def load(address, images, expected):
             await asyncio.sleep(0.005 * (count % 8))
             writer.close()
             others["abandoned"] += 1
+            await asyncio.sleep(0.1)  # so that they are about a tenth of the requests
 
     await asyncio.gather(*map(stay, range(CLIENTS)), *map(leave, range(LEAVERS)))
     return sorted(times), others
@@ -75,8 +76,12 @@ def total(metrics, name, containing=""):
 
 def measure(results):
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
+        # Uvicorn leaves this unset on a socket that it is given, and each answer would wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, descriptor = listener.getsockname(), listener.fileno()
         options = ["--app-dir", EXAMPLES, "--fd", str(descriptor), "--log-level", "warning"]
+        # uvloop accepts one connection a turn, so those who leave would wait until the load ended.
+        options += ["--loop", "asyncio"]
         command = [sys.executable, "-m", "uvicorn", *options, "model_service.app:app"]
         server = subprocess.Popen(command, pass_fds=[descriptor])
 
