@@ -44,6 +44,15 @@ add, mix = MODULE.kernel("add"), MODULE.kernel("mix")
 spin, stamp, crash = (
     MODULE.kernel(name).with_defaults(block=1) for name in ("spin", "stamp", "crash")
 )
+mark_multiprocessor = gpusched.Kernel(
+    r"""__global__ void mark_multiprocessor(int* seen) {
+        unsigned id;
+        asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
+        seen[id] = 1;
+        for (long long start = clock64(); clock64() - start < 5000;) {}
+    }""",
+    "mark_multiprocessor",
+).with_defaults(block=256)
 
 
 def make_backend(choice=None):

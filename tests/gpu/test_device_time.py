@@ -5,20 +5,11 @@ import numpy as np
 import pytest
 
 import gpusched
-from gpu.support import MS, make_backend, spin, stamp
+from gpu.support import MS, make_backend, mark_multiprocessor, spin, stamp
 from gpusched import Scheduler, Share
 
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
 
-mark_multiprocessor = gpusched.Kernel(
-    r"""__global__ void mark_multiprocessor(int* seen) {
-        unsigned id;
-        asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
-        seen[id] = 1;
-        for (long long start = clock64(); clock64() - start < 5000;) {}
-    }""",
-    "mark_multiprocessor",
-).with_defaults(block=256)
 OWN_PART = {"own": Share(multiprocessors=12)}
 
 

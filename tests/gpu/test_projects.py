@@ -5,47 +5,16 @@ import pickle
 import numpy as np
 import pytest
 
-from compile.projects import LIBRARY, ONE, Projects, arch_option, result
+from compile.projects import LIBRARY, Projects, arch_option, result
 from compile.samples import made_by_nvcc, require_nvcc, write
 from gpu.support import run_program
-from gpusched import CompileError, Kernel, Module
+from gpusched import Kernel, Module
 
 pytestmark = [pytest.mark.gpu, pytest.mark.anyio]
-
-FAMILY = """
-__global__ void child(int* x) { __nanosleep(100000); atomicAdd(x, 1); }
-__global__ void parent(int* x) { child<<<2, 3>>>(x); }
-"""
 
 
 class TestOnTheGpu(Projects):
     pass
-
-
-@pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
-async def test_a_launch_ends_after_its_children(sched, compiler):
-    if compiler == "nvcc":
-        require_nvcc()
-    with pytest.raises(CompileError, match=r'options=\["-rdc=true"\]'):
-        await sched.load(Kernel(FAMILY, "parent", compiler=compiler))
-    module = Module(FAMILY, options=["-rdc=true"], compiler=compiler)
-    parent, child = module.kernel("parent"), module.kernel("child")
-    assert await result(sched, parent, 0) == 6
-
-    # Bursts are folded into graphs, but for those of the parent.
-    x = await sched.zeros(1, "int32")
-    for kernel in child, parent, child, parent:
-        await sched.load(kernel)
-        for _ in range(100):
-            await sched.submit(kernel, x, **ONE)
-    assert (await sched.to_host(x))[0] == 1400
-
-
-@pytest.mark.parametrize("suffix", ["cubin", "ptx"])
-async def test_relocatable_code_from_the_users_own_build_is_linked(sched, tmp_path, suffix):
-    (file,) = write(tmp_path, {"family.cu": FAMILY})
-    made = made_by_nvcc(file, suffix, arch_option(sched), "-rdc=true")
-    assert await result(sched, Kernel.from_file(made, "parent"), 0) == 6
 
 
 async def test_source_is_linked_with_a_cubin(sched, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpusched
-from gpu.support import MS, run_program, spin, stamp
+from gpu.support import MS, mark_multiprocessor, run_program, spin, stamp
 from gpusched._run.submit.graphed import GraphedCalls
 from graphed.support import WARM, concurrently, counted, replayed, scale
 
@@ -129,19 +129,10 @@ def test_without_pytorch(backend):
     assert done.returncode == 0, done.stderr
 
 
-WHERE = gpusched.Kernel(
-    r"""__global__ void where(int* used) {
-        unsigned sm;
-        asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
-        used[sm] = 1;
-        __nanosleep(20000);
-    }""",
-    "where",
-)
-
-
 async def test_replays_stay_in_their_tenants_part_of_the_device(backend):
-    mark = counted(lambda used: gpusched.current_stream().launch(WHERE, used, grid=2000, block=256))
+    mark = counted(
+        lambda used: gpusched.current_stream().launch(mark_multiprocessor, used, grid=2000)
+    )
     tenants = {"own": gpusched.Share(multiprocessors=16)}
     async with gpusched.Scheduler(backend, tenants=tenants) as sched:
         used = {}
