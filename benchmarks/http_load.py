@@ -76,7 +76,7 @@ def total(metrics, name, containing=""):
 
 def measure(results):
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
-        # Uvicorn leaves this unset on a socket that it is given, and each answer would wait 40 ms.
+        # Uvicorn leaves this unset on a socket that it is given, so a body could wait for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, descriptor = listener.getsockname(), listener.fileno()
         options = ["--app-dir", EXAMPLES, "--fd", str(descriptor), "--log-level", "warning"]
