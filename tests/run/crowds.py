@@ -70,8 +70,12 @@ async def count(name, size):
             await meter.measure(case(sched, device, x, size))
             return meter.lines / size
         await case(sched, device, x, size)
-        device.release()
-        await meter.measure(sched.drain(), by_turn=True)
+
+        async def end():
+            device.release()  # only now, or the kernel might end before the meter had started
+            await sched.drain()
+
+        await meter.measure(end(), by_turn=True)
         return meter.longest_turn
 
 
